@@ -1,0 +1,71 @@
+"""A span as the ledger keeps it. These fields are the allow-list: nothing else of a span reaches the disk.
+
+Field names are part of the stored format. Treat instances as immutable: they are shared, and left unfrozen for speed.
+"""
+
+from decimal import Decimal
+from typing import Literal
+
+from msgspec import Struct
+
+from spanledger.model.usage import Usage
+
+Role = Literal["call", "tool", "retrieval", "agent", "workflow", "other"]
+
+
+class Context(Struct, omit_defaults=True, gc=False):
+    """The dimensions that pass down the tree. The nearest span that names one wins."""
+
+    workflow: str | None = None
+    agent: str | None = None
+    agent_version: str | None = None
+    prompt: str | None = None
+    prompt_version: str | None = None
+    task: str | None = None
+    outcome: Literal["success", "failure"] | None = None
+    escalated: bool | None = None
+    user: str | None = None
+    conversation: str | None = None
+    labels: dict[str, str] | None = None
+
+
+class Origin(Struct, omit_defaults=True, gc=False):
+    """Where a span comes from: the same for all spans of one scope in one request."""
+
+    emitter: str = ""  # the instrumentation scope's name
+    emitter_version: str | None = None
+    service: str | None = None
+    environment: str | None = None
+    provider_sdk: bool = False  # the provider's own client, whose counts beat a twin's
+    context: Context | None = None  # from the resource; any span's own value beats it
+
+
+class Span(Struct, omit_defaults=True, gc=False):
+    """The span's name is not kept, because some emitters put the prompt in it."""
+
+    trace_id: str  # 32 lowercase hex digits
+    span_id: int  # the 8 bytes, big-endian
+    parent_id: int  # 0 for a root
+    start_ns: int
+    end_ns: int  # never before start_ns
+    role: Role
+    origin: Origin
+    context: Context | None = None  # only what this span itself says
+    usage: Usage | None = None  # None when neither input nor output is known
+    provider: str | None = None  # the conventions' name; None where the span names a framework or nothing
+    model: str | None = None  # the model that answered, else the one asked for
+    response_id: str | None = None
+    tool: str | None = None
+    data_source: str | None = None
+    tier: str | None = None  # as served, in lower case: batch, flex, priority, fast...; None is standard
+    failed: bool = False
+    model_is_requested: bool = False  # no response model, so `model` may be a deployment or an alias
+    reported_usage: Usage | None = None  # the emitter's own counts, where they differ from `usage`
+    stated_usd: Decimal | None = None  # the emitter's or gateway's own price; a stated 0 is None
+    gateway_hit: bool = False  # a gateway answered from its cache, and the provider was not called
+    ends_stream: bool = False  # a log record that holds the usage of an earlier request span
+    cache_result: Literal["hit", "miss"] | None = None  # of the application's response cache
+    cache_saved_usd: Decimal | None = None  # what a hit avoided, in that cache or a gateway's
+    record_ids: tuple[str, ...] = ()  # decision records
+    sampled: bool = False  # its trace state says that only a share of such traces is kept
+    sealed: bool = False  # expired: only what tells a repeat or a twin from a new call is left
