@@ -1,0 +1,125 @@
+"""The rates that apply to one call, and the one function from usage to cost."""
+
+import hashlib
+from datetime import date
+from decimal import Decimal
+from functools import cached_property
+
+from msgspec import Struct, json, structs
+
+from spanledger.model.usage import Usage
+from spanledger.prices.meter import Gaps, Meter
+from spanledger.prices.rates import EXACT, USD_PLACES, LongContext, Rates, is_fee
+
+CATALOGUE_NAME = "genai-prices"
+
+_UNIT = EXACT.scaleb(1, -USD_PLACES)
+_ZERO = Decimal(0)
+_multiply = EXACT.multiply
+
+
+class Cost(Struct, frozen=True, gc=False):
+    usd: Decimal
+    cache_saved_usd: Decimal  # against the same call uncached, net of write premiums; may be negative
+    lower_bound: bool
+
+
+class Line(Struct, frozen=True, gc=False):
+    """One step of the arithmetic. A discount is a line of its own: count 1, its percentage as the rate."""
+
+    kind: str  # a field of Rates, or "discount"
+    count: int
+    rate: Decimal
+    unit: str  # "1M tokens", "use" or "%"
+    usd: Decimal
+
+
+class RateCard(Struct, frozen=True, omit_defaults=True, dict=True):
+    """The store keeps each card that was used, so these fields are a stored format."""
+
+    id: str
+    provider: str | None  # None for a tool, and for a user's model that no one names a provider for
+    model: str  # as matched; a tool's name on a tool's card
+    source: str
+    rates: Rates  # before the discount
+    long_context: tuple[LongContext, ...] = ()  # by rising threshold
+    since: date | None = None  # UTC; None is as far back as is known
+    hours: str | None = None  # the time of day, where rates change by the hour
+    tier: str | None = None  # None is standard
+    discount_percent: Decimal | None = None  # negative for a surcharge
+    caveats: tuple[str, ...] = ()  # why every cost from this card is a lower bound
+
+    def identified(self) -> "RateCard":
+        """This card with its id: a digest of all its fields, apart from the catalogue's version."""
+        source = CATALOGUE_NAME if self.source.startswith(f"{CATALOGUE_NAME} ") else self.source
+        content = json.encode(structs.replace(self, id="", source=source), order="sorted")
+        return structs.replace(self, id=hashlib.sha256(content).hexdigest()[:16])
+
+    def cost(self, usage: Usage, *, summed: bool = False) -> Cost | None:
+        """What one call cost, or with `summed` what may be many calls. None if the model is not billed by usage."""
+        meter, gaps = self._meter_for(usage, summed) if self.long_context else (self._meter, ())
+        if meter is None:
+            return None
+        units, saved, missing = meter.charge(usage, summed)
+        if self.discount_percent:
+            units, saved = self._discounted(units), self._discounted(saved)
+        return Cost(
+            _multiply(units, _UNIT),
+            _multiply(saved, _UNIT) if saved else _ZERO,
+            bool(missing or gaps or self.caveats),
+        )
+
+    def lines(self, usage: Usage, *, summed: bool = False) -> list[Line]:
+        """The arithmetic, item by item. It adds up exactly to the cost."""
+        meter, _ = self._meter_for(usage, summed)
+        if meter is None:
+            return []
+        counts: dict[str, int] = {}
+        units, _, _ = meter.charge(usage, summed, counts)
+        lines = [
+            Line(
+                kind, count, rate, "use" if is_fee(kind) else "1M tokens", _multiply(count * meter.prices[kind], _UNIT)
+            )
+            for kind, rate in meter.rates.items()
+            if (count := counts.get(kind))
+        ]
+        if self.discount_percent:
+            change = self._discounted(units) - units
+            lines.append(Line("discount", 1, self.discount_percent, "%", _multiply(change, _UNIT)))
+        return lines
+
+    def lower_bound_reasons(self, usage: Usage, *, summed: bool = False) -> list[str]:
+        """Why the cost is only a lower bound, a clause each. Empty when it is exact."""
+        meter, gaps = self._meter_for(usage, summed)
+        return [*self.caveats, *gaps, *(meter.charge(usage, summed)[2] if meter else ())]
+
+    def use_cost(self, uses: int = 1) -> Decimal:
+        """What a tool's uses cost."""
+        if self.rates.per_use is None:
+            raise ValueError(f"{self.model} is not a tool, and has no price for one use")
+        return _multiply(uses, self.rates.per_use)
+
+    def _meter_for(self, usage: Usage, summed: bool) -> tuple[Meter | None, Gaps]:
+        tokens = usage.input_tokens or usage.cache_read_tokens or 0
+        for above, meter in self._long_context_meters:
+            if tokens > above:
+                if summed:
+                    return self._meter, ("some of these calls may have had a long-context rate",)
+                return meter, ()
+        return self._meter, ()
+
+    def _discounted(self, units: int) -> int:
+        return int(EXACT.to_integral_value(_multiply(units, self._share_paid)))
+
+    @cached_property
+    def _share_paid(self) -> Decimal:
+        return EXACT.scaleb(EXACT.subtract(100, self.discount_percent or 0), -2)
+
+    @cached_property
+    def _meter(self) -> Meter | None:
+        rates = self.rates
+        return None if rates.input is None and rates.output is None and rates.per_call is None else Meter(rates)
+
+    @cached_property
+    def _long_context_meters(self) -> list[tuple[int, Meter]]:
+        return [(step.above, Meter(step.rates)) for step in reversed(self.long_context)]

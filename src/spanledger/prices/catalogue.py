@@ -1,0 +1,140 @@
+"""The rates bundled with genai-prices, indexed by exact name. Its own matching is by prefix, and is not used."""
+
+import re
+import threading
+from collections.abc import Iterator
+from datetime import date
+from decimal import localcontext
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from spanledger.model.model_names import without_date
+from spanledger.prices.card import CATALOGUE_NAME
+from spanledger.prices.listing import Listing
+from spanledger.prices.providers import BEDROCK, VERTEX, catalogue_id, from_catalogue_id
+from spanledger.prices.rates import EXACT
+from spanledger.prices.spellings import bedrock_key, spellings, without_short_snapshot
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+# The day after, the Gemini API began to reroute these and bill other models' rates. The catalogue has one table for
+# both of Google's APIs, and says that Vertex AI is unaffected.
+_VERTEX_RATES_AS_OF = {"gemini-2.5-pro": date(2026, 11, 30), "gemini-2.5-flash": date(2026, 11, 30)}
+# Makers that list only their own models, some of them under names that the catalogue does not trace to the maker.
+_LIST_ONLY_THEIR_OWN = {"openai", "cohere"}
+_CHECKED_ON = re.compile(r"\b(?:verified|checked|released|launched|added)(?: on)? (20\d\d-[01]\d-[0-3]\d)", re.I)
+
+Index = dict[str, Listing]
+
+
+class Edition(Struct, frozen=True):
+    """How old the bundled rates are. Newer ones come by upgrading the package."""
+
+    name: str
+    version: str
+    newest: date | None  # the last day on which, by its own notes, a rate was checked or a model came out
+
+
+class Catalogue:
+    def __init__(self, providers: "list[Provider]", version: str) -> None:
+        self.source = f"{CATALOGUE_NAME} {version}"
+        self._version = version
+        self._providers = {provider.id: provider for provider in providers}
+        self._indexes: dict[str, Index] = {}
+
+    @cached_property
+    def edition(self) -> Edition:
+        notes = (model.price_comments or "" for provider in self._providers.values() for model in provider.models)
+        newest = max((day for note in notes for day in _CHECKED_ON.findall(note)), default=None)
+        return Edition(CATALOGUE_NAME, self._version, date.fromisoformat(newest) if newest else None)
+
+    def sells(self, provider: str) -> bool:
+        return catalogue_id(provider) in self._providers
+
+    def find(self, provider: str, name: str) -> Listing | None:
+        """The provider's model of this lower-case name."""
+        if not self.sells(provider):
+            return None
+        if provider not in self._indexes:
+            self._indexes[provider] = self._index(provider)
+        index = self._indexes[provider]
+        names = spellings(bedrock_key(name) if provider == BEDROCK else name)
+        for spelling in names:
+            if spelling in index:
+                return index[spelling]
+        listing = index.get(without_short_snapshot(names[-1]))
+        return listing if listing and listing.model.is_match(name) else None
+
+    def maker(self, name: str) -> str | None:
+        """Who makes and sells the model of this lower-case name."""
+        names = spellings(name)
+        makers = self._makers
+        return next((makers[key] for key in (*names, without_short_snapshot(names[-1])) if key in makers), None)
+
+    def listings(self) -> Iterator[tuple[str, Listing]]:
+        for provider in self._providers.values():
+            for model in provider.models:
+                yield from_catalogue_id(provider.id), Listing(model)
+                if provider.id == catalogue_id(VERTEX) and model.id in _VERTEX_RATES_AS_OF:
+                    yield VERTEX, Listing(model, as_of=_VERTEX_RATES_AS_OF[model.id])
+
+    def _index(self, provider: str) -> Index:
+        own = self._providers[catalogue_id(provider)]
+        as_of = _VERTEX_RATES_AS_OF if provider == VERTEX else {}
+        listings = [Listing(model, as_of=as_of.get(model.id)) for model in own.models]
+        for other in own.fallback_model_providers or ():
+            listings += [Listing(model, tiered=False) for model in self._providers[other].models]
+        index: Index = {}
+        for listing in listings:
+            for name in names_of(listing.model):
+                index.setdefault(bedrock_key(name) if provider == BEDROCK else name, listing)
+        if provider == BEDROCK:  # which lists most models only with their date
+            for name, listing in list(index.items()):
+                index.setdefault(without_date(name), listing)
+        return index
+
+    @cached_property
+    def _makers(self) -> dict[str, str]:
+        makers: dict[str, str] = {}
+        for provider in self._providers.values():
+            if provider.model_match:
+                maker = from_catalogue_id(provider.id)
+                for name in (name for model in provider.models for name in names_of(model)):
+                    if provider.id in _LIST_ONLY_THEIR_OWN or provider.model_match.is_match(name):
+                        makers.setdefault(name, maker)
+        return makers
+
+
+def names_of(model: "ModelInfo") -> list[str]:
+    """The names that the catalogue spells out for a model, each taken as a whole name."""
+    return [name.lower().lstrip("/") for name in (model.id, *_literals(model.match))]
+
+
+def _literals(clause: Any) -> Iterator[str]:
+    for field, value in vars(clause).items():
+        if isinstance(value, list):
+            for part in value:
+                yield from _literals(part)
+        elif field != "regex":
+            yield value
+
+
+_loading = threading.Lock()
+
+
+def bundled() -> Catalogue:
+    """Loaded at first use, which takes a quarter of a second."""
+    with _loading:
+        return _load()
+
+
+@cache
+def _load() -> Catalogue:
+    with localcontext(EXACT):
+        from genai_prices import __version__
+        from genai_prices.data import providers
+
+    return Catalogue(providers, __version__)

@@ -1,0 +1,72 @@
+"""From the provider and model that a span names to who sold the call, and the catalogue's listing for it."""
+
+from typing import NamedTuple
+
+from spanledger.model.model_names import bare_model
+from spanledger.prices.catalogue import Catalogue
+from spanledger.prices.listing import Listing
+from spanledger.prices.providers import (
+    ANTHROPIC,
+    BEDROCK,
+    CLIENT_NAMES,
+    GEMINI,
+    KNOWN_PROVIDERS,
+    OPENAI,
+    VERTEX,
+    known_provider,
+)
+from spanledger.prices.spellings import is_bedrock_id, spellings
+
+_MAX_PATH_PARTS = 12
+# Nobody else can run these makers' models, so behind any path they still cost what the maker charges.
+_CLOSED_MAKERS = {OPENAI, ANTHROPIC, GEMINI, "x_ai"}
+
+
+class Match(NamedTuple):
+    seller: str | None
+    listing: Listing | None
+
+
+def path_tails(name: str) -> list[str]:
+    """`a/b/c`, `b/c`, `c`."""
+    parts = name.split("/", _MAX_PATH_PARTS)
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def names_for(name: str, listing: Listing | None) -> list[str]:
+    """Every name under which the user's table may know the model, the most exact first."""
+    names = [spelling for tail in path_tails(name) for spelling in spellings(tail)]
+    names.append(bare_model(name))
+    if listing:
+        names += [listing.model.id.lower(), bare_model(listing.model.id)]
+    return list(dict.fromkeys(names))
+
+
+def match(catalogue: Catalogue, provider: str | None, name: str) -> Match:
+    """Read a lower-case name from the left. A route or a maker's name counts until a seller is certain."""
+    seller = provider if provider and (provider in KNOWN_PROVIDERS or catalogue.sells(provider)) else None
+    behind_unknown_path = False
+    for tail in path_tails(name):
+        if seller and (listing := catalogue.find(seller, tail)):
+            return Match(seller, listing)
+        if seller and seller not in CLIENT_NAMES:
+            continue
+        head, is_path, _ = tail.partition("/")
+        if is_path and (route := _route(head, tail)):
+            seller, behind_unknown_path = route, False
+            continue
+        maker = BEDROCK if is_bedrock_id(tail) else catalogue.maker(tail)
+        if maker and (maker == BEDROCK or maker in _CLOSED_MAKERS or not behind_unknown_path):
+            listing = catalogue.find(maker, tail)
+            if listing or maker == BEDROCK:
+                return Match(maker, listing)
+        behind_unknown_path = True
+    return Match(seller, None)
+
+
+def _route(head: str, path: str) -> str | None:
+    if head.startswith("arn:") and ":bedrock:" in head:
+        return BEDROCK
+    if head in ("projects", "publishers") and "/models/" in path:
+        return VERTEX
+    return known_provider(head)

@@ -1,0 +1,66 @@
+"""What a model charges. Field names are keys of the user's table, and part of the stored format."""
+
+from decimal import ROUND_HALF_EVEN, Context, Decimal
+
+from msgspec import Struct, structs
+
+# Ours, so that no figure depends on the caller's decimal context.
+EXACT = Context(prec=80, rounding=ROUND_HALF_EVEN, Emin=-999_999, Emax=999_999)
+USD_PLACES = 12
+
+
+class Rates(Struct, frozen=True, omit_defaults=True):
+    """US dollars for a million tokens, or for one use where the name starts with `per_`. `None` is no rate."""
+
+    input: Decimal | None = None
+    cache_read: Decimal | None = None
+    cache_write: Decimal | None = None
+    cache_write_1h: Decimal | None = None
+    output: Decimal | None = None
+    reasoning: Decimal | None = None
+    input_audio: Decimal | None = None
+    cache_read_audio: Decimal | None = None
+    output_audio: Decimal | None = None
+    input_image: Decimal | None = None
+    cache_read_image: Decimal | None = None
+    output_image: Decimal | None = None
+    per_web_search: Decimal | None = None
+    per_file_search: Decimal | None = None
+    per_call: Decimal | None = None
+    per_use: Decimal | None = None  # of a tool
+
+    def given(self) -> dict[str, Decimal]:
+        return {kind: rate for kind, rate in structs.asdict(self).items() if rate is not None}
+
+
+class LongContext(Struct, frozen=True):
+    """The rates of a whole call whose input is more than `above` tokens."""
+
+    above: int
+    rates: Rates
+
+
+class Tariff(Struct, frozen=True):
+    """A model's rates at one time and tier, before any discount."""
+
+    rates: Rates
+    long_context: tuple[LongContext, ...] = ()
+    uncounted: tuple[str, ...] = ()  # billed units for which usage has no count
+
+
+def is_fee(kind: str) -> bool:
+    return kind.startswith("per_")
+
+
+def places(kind: str) -> int:
+    """The decimal places of a rate that keep one token or use a whole number of 1e-12 dollars."""
+    return USD_PLACES if is_fee(kind) else USD_PLACES - 6
+
+
+def plain(amount: Decimal) -> Decimal:
+    """One spelling for each value, without trailing zeros: `2.50` and `2.5` must give one card id."""
+    return Decimal(f"{EXACT.normalize(EXACT.plus(amount)):f}")
+
+
+def rounded(kind: str, rate: Decimal) -> Decimal:
+    return plain(EXACT.quantize(rate, EXACT.scaleb(1, -places(kind))))

@@ -1,0 +1,115 @@
+"""From the text of `prices.toml` to a table, with every fault and its place."""
+
+import tomllib
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from spanledger.prices import fields
+from spanledger.prices.fields import Fields
+from spanledger.prices.rates import EXACT, LongContext, Rates, Tariff, is_fee
+from spanledger.prices.table import Alias, Discount, Entry, ModelEntry, Table, ToolPrice
+from spanledger.prices.tiers import tier_name
+
+MODEL_RATES = tuple(kind for kind in Rates.__struct_fields__ if kind != "per_use")
+_TOKEN_RATES = tuple(kind for kind in MODEL_RATES if not is_fee(kind))
+_KEYS = {
+    "model": ("name", "provider", "from", "tier", *MODEL_RATES, "long_context"),
+    "alias": ("name", "provider", "from", "model"),
+    "discount": ("percent", "provider", "model", "from", "until"),
+    "tool": ("name", "from", "per_use"),
+    "long_context": ("above", *_TOKEN_RATES),
+}
+
+E = TypeVar("E", bound=Entry)
+
+
+def read_table(text: str, faults: list[str]) -> Table:
+    """The entries that are sound. What is wrong with the others is added to `faults`."""
+    try:
+        raw = tomllib.loads(text.removeprefix("\ufeff"), parse_float=lambda text: Decimal(text, EXACT))
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        faults.append(f"not valid TOML: {error}")
+        return Table()
+    top = Fields(raw, "", ("model", "alias", "discount", "tool"), faults)
+    return Table(
+        _entries(top, "model", _model),
+        _entries(top, "alias", _alias),
+        _entries(top, "discount", _discount),
+        _entries(top, "tool", _tool),
+    )
+
+
+def _sections(parent: Fields, key: str) -> Iterator[Fields]:
+    value: Any = parent.values.get(key, [])
+    for number, raw in enumerate(value if isinstance(value, list) else [value], 1):
+        if not isinstance(raw, dict):
+            header = f"model.{key}" if parent.place else key
+            parent.fault(f"{key} = {fields.shown(raw)}: expected a section that starts with [[{header}]]")
+            continue
+        place = f"{parent.place}, {key} {number}" if parent.place else f"[[{key}]] {number}"
+        if isinstance(name := raw.get("name"), str):
+            place += f" ({fields.shown(name)})"
+        yield Fields(raw, place, _KEYS[key], parent.faults)
+
+
+def _entries(top: Fields, key: str, read: Callable[[Fields], E]) -> tuple[E, ...]:
+    entries: dict[object, E] = {}
+    sound_so_far = len(top.faults)
+    for section in _sections(top, key):
+        entry = read(section)
+        if len(top.faults) == sound_so_far:
+            first = entries.setdefault((entry.name, entry.provider, entry.since, getattr(entry, "tier", None)), entry)
+            if first is not entry:
+                section.fault(f"repeats {first.place}; give one of them a later `from` date, or remove it")
+        sound_so_far = len(top.faults)
+    return tuple(entries.values())
+
+
+def _common(section: Fields, name_key: str = "name") -> dict[str, Any]:
+    return {
+        "place": section.place,
+        "name": section.get(name_key, fields.name, required=name_key == "name") or "",
+        "provider": section.get("provider", fields.provider),
+        "since": section.get("from", fields.day),
+    }
+
+
+def _rates(section: Fields) -> dict[str, Decimal]:
+    return {kind: rate for kind in MODEL_RATES if (rate := section.get(kind, fields.rate(kind))) is not None}
+
+
+def _model(section: Fields) -> ModelEntry:
+    common = _common(section)
+    rates = _rates(section)
+    if not section.values.keys() & {"input", "per_call"}:
+        section.fault("input is missing: give US dollars for a million tokens, or 0 if they are free")
+    steps: dict[int, LongContext] = {}
+    for step in _sections(section, "long_context"):
+        above = step.get("above", fields.token_count, required=True)
+        if missing := [kind for kind in _TOKEN_RATES if kind in rates and kind not in step.values]:
+            step.fault(f"give every token rate that the model has; missing: {', '.join(missing)}")
+        long_rates = Rates(**rates | _rates(step))
+        if above in steps:
+            step.fault(f"above = {above} is given twice")
+        elif above:
+            steps[above] = LongContext(above, long_rates)
+    tariff = Tariff(Rates(**rates), tuple(steps[above] for above in sorted(steps)))
+    return ModelEntry(**common, tier=tier_name(section.get("tier", fields.name)), tariff=tariff)
+
+
+def _alias(section: Fields) -> Alias:
+    return Alias(**_common(section), model=section.get("model", fields.name, required=True) or "")
+
+
+def _discount(section: Fields) -> Discount:
+    common = _common(section, "model")
+    until = section.get("until", fields.day)
+    if until and common["since"] and until < common["since"]:
+        section.fault(f"until = {until} is before from = {common['since']}")
+    return Discount(**common, until=until, percent=section.get("percent", fields.percent, required=True) or Decimal(0))
+
+
+def _tool(section: Fields) -> ToolPrice:
+    common = _common(section)
+    return ToolPrice(**common, per_use=section.get("per_use", fields.rate("per_use"), required=True) or Decimal(0))

@@ -1,0 +1,127 @@
+"""All the cards of one model and tier through time, worked out once so that finding a call's card is a bisection."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple, TypeVar
+
+from msgspec import structs
+
+from spanledger.prices.card import RateCard
+from spanledger.prices.listing import Listing
+from spanledger.prices.rates import Tariff
+from spanledger.prices.table import Discount, ModelEntry
+from spanledger.prices.tiers import PREPAID, floor_for
+
+DAY_NS = 86_400 * 10**9
+_EPOCH = date(1970, 1, 1)
+
+T = TypeVar("T")
+
+
+class Target(NamedTuple):
+    """All that can price one model. The entries and discounts that win come first."""
+
+    provider: str | None
+    listing: Listing | None
+    entries: tuple[ModelEntry, ...]
+    discounts: tuple[Discount, ...]
+
+
+class Sources(NamedTuple):
+    catalogue: str
+    table: str
+
+
+class Timeline(NamedTuple):
+    """`cards` has a row for each period between `days`, and in it a card for each period between `times` of day."""
+
+    days: list[int]  # nanoseconds since 1970
+    times: list[int]  # nanoseconds since midnight
+    cards: list[list[RateCard | None]]
+
+    def distinct_cards(self) -> list[RateCard]:
+        return list({card.id: card for row in self.cards for card in row if card}.values())
+
+
+UNPRICED = Timeline([], [], [[None]])
+
+
+def day_ns(day: date) -> int:
+    return (day - _EPOCH).days * DAY_NS
+
+
+def build(targets: Sequence[tuple[date | None, Target]], tier: str | None, sources: Sources) -> Timeline:
+    """`targets` says what the name stands for from each date, the winning one first: an alias can be pointed anew."""
+    days = sorted({day for since, target in targets for day in (since, *_change_days(target)) if day})
+    edges = {edge for _, target in targets if target.listing for edge in target.listing.change_times()}
+    times = [time.min, *sorted(edges - {time.min})]
+    rows: list[list[RateCard | None]] = []
+    before: list[RateCard | None] = []
+    for since in (None, *days):
+        day = since or date.min
+        target = _in_force(targets, day)
+        row = [target and _card(target, datetime.combine(day, start, UTC), tier, sources) for start in times]
+        row = _with_hours(row, times)
+        if row == before:
+            rows.append(rows[-1])
+        else:
+            rows.append([card and structs.replace(card, since=since).identified() for card in row])
+        before = row
+    seconds = [edge.hour * 3600 + edge.minute * 60 + edge.second for edge in times[1:]]
+    return Timeline([day_ns(day) for day in days], [second * 10**9 for second in seconds], rows)
+
+
+def _change_days(target: Target) -> list[date | None]:
+    days = [entry.since for entry in target.entries]
+    for discount in target.discounts:
+        days += [discount.since, discount.until and discount.until + timedelta(days=1)]
+    return [*days, *(target.listing.change_days() if target.listing else ())]
+
+
+def _in_force(dated: Iterable[tuple[date | None, T]], day: date) -> T | None:
+    return next((value for since, value in dated if since is None or since <= day), None)
+
+
+def _with_hours(row: list[RateCard | None], times: list[time]) -> list[RateCard | None]:
+    if all(card == row[0] for card in row):
+        return row
+    periods = [f"{start:%H:%M}-{end:%H:%M}" for start, end in zip(times, [*times[1:], time.min], strict=True)]
+    hours = [", ".join(period for period, other in zip(periods, row, strict=True) if other == card) for card in row]
+    return [card and structs.replace(card, hours=f"{text} UTC") for card, text in zip(row, hours, strict=True)]
+
+
+def _card(target: Target, moment: datetime, tier: str | None, sources: Sources) -> RateCard | None:
+    day = moment.date()
+    own = _in_force(((entry.since, entry) for entry in target.entries if entry.tier == tier), day)
+    entry = own or _in_force(((entry.since, entry) for entry in target.entries if entry.tier is None), day)
+    tariff: Tariff | None
+    if entry:
+        provider, model, source = entry.provider or target.provider, entry.name, sources.table
+        tariff, has_rate = entry.tariff, own is not None or tier in PREPAID
+    elif target.listing:
+        provider, model, source = target.provider, target.listing.model.id, sources.catalogue
+        tariff = target.listing.tariff(moment, tier)
+        has_rate = tariff is not None
+        if tier and not has_rate and tier not in PREPAID:
+            tariff = target.listing.tariff(moment, None)
+    else:
+        return None
+    if tariff is None:
+        return None
+    caveats = [f"the model is also billed by {unit}, which spans do not count" for unit in tariff.uncounted]
+    if tier and not has_rate:
+        tariff, reason = floor_for(tier, tariff)
+        caveats.append(reason)
+    running = (discount for discount in target.discounts if discount.until is None or day <= discount.until)
+    percent = _in_force(((discount.since, discount.percent) for discount in running), day)
+    return RateCard(
+        id="",
+        provider=provider,
+        model=model,
+        source=source,
+        rates=tariff.rates,
+        long_context=tariff.long_context,
+        tier=tier,
+        discount_percent=percent or None,
+        caveats=tuple(caveats),
+    )
