@@ -1,0 +1,40 @@
+"""One module for each family of emitters. Where two name the same field, the earlier one's attribute wins."""
+
+from spanledger.dialects.emitters import (
+    adk,
+    agent_framework,
+    anthropic_sdk,
+    conventions,
+    langfuse,
+    langsmith,
+    litellm,
+    logfire,
+    mlflow,
+    openinference,
+    openlit,
+    openllmetry,
+    otel_contrib,
+    pydantic_ai,
+    vercel_ai,
+)
+
+DIALECTS = tuple(
+    module.DIALECT
+    for module in (
+        conventions,
+        adk,
+        agent_framework,
+        anthropic_sdk,
+        langfuse,
+        langsmith,
+        litellm,
+        logfire,
+        mlflow,
+        openinference,
+        openlit,
+        openllmetry,
+        otel_contrib,
+        pydantic_ai,
+        vercel_ai,
+    )
+)

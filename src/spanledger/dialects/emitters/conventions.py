@@ -1,0 +1,54 @@
+"""OpenTelemetry's GenAI conventions, old and new, and the spellings that several emitters share. Covers Strands."""
+
+from spanledger.dialects.facts import Dialect
+
+
+def usage_keys(*endings: str) -> tuple[str, ...]:
+    return tuple(f"gen_ai.usage.{ending}" for ending in endings)
+
+
+DIALECT = Dialect(
+    keys={
+        "role": ("gen_ai.operation.name",),
+        "provider": ("gen_ai.provider.name", "gen_ai.system"),
+        "request_model": ("gen_ai.request.model",),
+        "response_model": ("gen_ai.response.model",),
+        "response_id": ("gen_ai.response.id",),
+        "tier": ("openai.response.service_tier", "gen_ai.openai.response.service_tier", "gen_ai.response.service_tier"),
+        "failed": ("error.type",),
+        "input_tokens": usage_keys("input_tokens", "prompt_tokens"),
+        "output_tokens": usage_keys("output_tokens", "completion_tokens"),
+        "total_tokens": usage_keys("total_tokens"),
+        "cache_read_tokens": usage_keys(
+            "cache_read.input_tokens", "cache_read_input_tokens", "input_tokens.cached", "cached_tokens"
+        ),
+        "cache_write_tokens": usage_keys(
+            "cache_write.input_tokens",
+            "cache_creation.input_tokens",
+            "cache_creation_input_tokens",
+            "cache_write_input_tokens",
+            "input_tokens.cache_write",
+        ),
+        "reasoning_tokens": usage_keys("reasoning.output_tokens", "reasoning_tokens", "output_tokens.reasoning"),
+        "input_audio_tokens": usage_keys("audio.input_tokens"),
+        "output_audio_tokens": usage_keys("audio.output_tokens"),
+        "cache_read_audio_tokens": usage_keys("audio.cache_read.input_tokens"),
+        "input_image_tokens": usage_keys("image.input_tokens"),
+        "output_image_tokens": usage_keys("image.output_tokens"),
+        "cache_read_image_tokens": usage_keys("image.cache_read.input_tokens"),
+        "web_searches": usage_keys("server_tool_use.web_search_requests", "web_search_requests"),
+        "stated_usd": usage_keys("cost.amount", "cost"),
+        "foreign_currency": usage_keys("cost.currency"),
+        "tool": ("gen_ai.tool.name",),
+        "data_source": ("gen_ai.data_source.id",),
+        "agent": ("gen_ai.agent.name",),
+        "agent_version": ("gen_ai.agent.version",),
+        "workflow": ("gen_ai.workflow.name",),
+        "prompt": ("gen_ai.prompt.name",),
+        "prompt_version": ("gen_ai.prompt.version",),
+        "conversation": ("gen_ai.conversation.id", "session.id"),
+        "user": ("user.id", "enduser.id", "enduser.pseudo.id"),
+        "service": ("service.name",),
+        "environment": ("deployment.environment.name", "deployment.environment"),
+    }
+)

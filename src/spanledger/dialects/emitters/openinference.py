@@ -1,0 +1,73 @@
+"""OpenInference: the instrumentors for provider clients, and for LangChain, LlamaIndex, CrewAI and others."""
+
+from spanledger.dialects.facts import Dialect, Facts
+from spanledger.dialects.replies import add_reply
+from spanledger.dialects.values import dig, name, parse_json, short_name
+from spanledger.otlp import RawScope, RawSpan
+
+_COUNT = "llm.token_count."
+# LlamaIndex marks every method of a model or an embedder as LLM or EMBEDDING. These only prepare or pass on a request.
+_LLAMAINDEX_HELPERS = ("prepare_", "predict", "structured_", "stream_structured", "with_tools", "get_tool_calls")
+
+
+def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
+    library = scope.name.rpartition("instrumentation")[2][1:].replace("-", "_")
+    if library == "langchain":
+        _refine_langchain(facts, span)
+    elif library == "llama_index" and facts.is_call and facts.usage.input_tokens is None:
+        if any(word in span.name for word in _LLAMAINDEX_HELPERS):
+            facts.kind = "other"
+    elif library == "bedrock":
+        facts.provider = "aws.bedrock"
+    if facts.is_call:
+        add_reply(facts, span.get("output.value"))
+        if not (facts.request_model or facts.response_model):  # as on a call that failed
+            facts.request_model = name(dig(parse_json(span.get("llm.invocation_parameters")), "model"))
+    elif facts.kind == "tool" and facts.tool is None:
+        facts.tool = short_name(span.name)
+    elif facts.kind == "agent" and facts.context.agent is None:
+        _name_agent(facts, span, library)
+
+
+def _refine_langchain(facts: Facts, span: RawSpan) -> None:
+    metadata, context = parse_json(span.get("metadata")), facts.context
+    context.agent = context.agent or name(dig(metadata, "lc_agent_name"))
+    if facts.kind in ("agent", "other"):  # it marks as AGENT any step with that word in its name
+        facts.kind = "agent" if span.name in (context.agent, "AgentExecutor") else "other"
+
+
+def _name_agent(facts: Facts, span: RawSpan, library: str) -> None:
+    context = facts.context
+    if library in ("crewai", "openai_agents"):
+        context.agent = name(span.get("graph.node.id"))
+    if library == "openai_agents" and context.agent is None:
+        if not span.parent_id or span.name == "Agent workflow":  # the whole trace is marked as an agent too
+            facts.kind, context.workflow = "workflow", short_name(span.name)
+        else:
+            context.agent = short_name(span.name)
+    elif library in ("smolagents", "agno") and span.name.endswith((".run", ".arun")):
+        context.agent = short_name(span.name.rpartition(".")[0])
+
+
+DIALECT = Dialect(
+    keys={
+        "kind": ("openinference.span.kind",),
+        "provider": ("llm.provider", "llm.system"),
+        "response_model": ("llm.response.model_name",),
+        "request_model": ("llm.model_name", "embedding.model_name", "llm.request.model_name"),
+        "input_tokens": (_COUNT + "prompt",),
+        "output_tokens": (_COUNT + "completion",),
+        "total_tokens": (_COUNT + "total",),
+        "cache_read_tokens": (_COUNT + "prompt_details.cache_read",),
+        "cache_write_tokens": (_COUNT + "prompt_details.cache_write",),
+        "reasoning_tokens": (_COUNT + "completion_details.reasoning",),
+        "input_audio_tokens": (_COUNT + "prompt_details.audio",),
+        "output_audio_tokens": (_COUNT + "completion_details.audio",),
+        "stated_usd": ("llm.cost.total",),
+        "tool": ("tool.name",),
+        "agent": ("agent.name",),
+        "prompt_version": ("llm.prompt_template.version",),
+    },
+    markers=("openinference.span.kind",),
+    refine=refine,
+)

@@ -1,0 +1,19 @@
+"""OpenLIT, which copies each provider's counts as they are."""
+
+from spanledger.dialects.facts import Dialect, Facts
+from spanledger.dialects.values import flag
+from spanledger.otlp import RawScope, RawSpan
+
+
+def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
+    library = scope.name.rpartition(".")[2]
+    if library in ("anthropic", "bedrock"):
+        facts.cache_outside_input = True
+    elif library in ("google_ai_studio", "vertexai"):
+        facts.reasoning_in_output = "left out"
+    elif library == "openai" and facts.usage.cache_read_tokens is None and span.get("openai.api.type") != "responses":
+        # When a stream brings no usage, OpenLIT guesses from the length of the text. Only real counts come with cache.
+        facts.estimated = bool(flag(span.get("gen_ai.request.stream")) or flag(span.get("gen_ai.request.is_stream")))
+
+
+DIALECT = Dialect(keys={"user": ("gen_ai.request.user",)}, scopes=("openlit.",), refine=refine)

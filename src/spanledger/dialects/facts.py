@@ -1,0 +1,66 @@
+"""What a span says, in one vocabulary, and the shape of a dialect that translates into it."""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Literal
+
+from msgspec import Struct
+
+from spanledger.model.span import Context, Role
+from spanledger.model.usage import Usage
+from spanledger.otlp import RawScope, RawSpan
+
+Kind = Role | Literal["embedding"]  # an embedding is a call that has no output
+
+
+class Facts(Struct, gc=False):
+    """Filled from the attributes, refined by the dialects that apply, and then turned into a Span."""
+
+    usage: Usage  # as reported
+    context: Context
+    role: Kind | None = None  # by the operation
+    kind: Kind | None = None  # by the emitter's own word for it
+    provider: str | None = None
+    request_model: str | None = None
+    response_model: str | None = None
+    response_id: str | None = None
+    tool: str | None = None
+    data_source: str | None = None
+    tier: str | None = None
+    fast: bool = False
+    failed: bool = False
+    total_tokens: int | None = None
+    cache_outside_input: bool = False
+    reasoning_in_output: Literal["left out", "twice"] | None = None  # None: once, unless the counts show otherwise
+    estimated: bool = False  # the emitter made the counts up
+    bad_counts: bool = False
+    other_counts: tuple[Usage, ...] = ()  # inclusive counts of the same call, read out of JSON
+    stated_usd: Decimal | None = None
+    foreign_currency: bool = False
+    gateway_hit: bool = False
+    ends_stream: bool = False
+    cache_result: Literal["hit", "miss"] | None = None
+    cache_saved_usd: Decimal | None = None
+    record_ids: tuple[str, ...] = ()
+    service: str | None = None
+    environment: str | None = None
+    repairs: tuple[str, ...] = ()
+
+    @property
+    def is_call(self) -> bool:
+        return (self.role or self.kind) in ("call", "embedding")
+
+
+class Dialect(Struct, frozen=True, kw_only=True):
+    """One family of emitters.
+
+    `keys` maps a field of Facts, Usage or Context to the attributes that may hold it, best first. They are read on
+    every span, because emitters mix vocabularies. `refine` runs only on the family's own spans: those whose scope
+    starts with one of `scopes`, or that have one of the attributes in `markers`.
+    """
+
+    keys: Mapping[str, tuple[str, ...]] = {}
+    scopes: tuple[str, ...] = ()
+    markers: tuple[str, ...] = ()
+    refine: Callable[[Facts, RawSpan, RawScope], None] | None = None
+    provider_sdk_scopes: tuple[str, ...] = ()  # the scopes of a provider's own client

@@ -1,0 +1,73 @@
+"""The words that emitters use for operations, kinds of span and providers."""
+
+from typing import TypeVar
+
+from spanledger.dialects.facts import Kind
+
+T = TypeVar("T")
+
+
+def _by_word(table: dict[T, str]) -> dict[str, T]:
+    return {word: meaning for meaning, words in table.items() for word in words.split()}
+
+
+_OPERATIONS: dict[Kind, str] = {
+    "call": """chat generate_content text_completion completion acompletion atext_completion responses aresponses
+        anthropic_messages agenerate_content generate_content_stream agenerate_content_stream""",
+    "embedding": "embeddings embedding aembedding",
+    "tool": "execute_tool call_mcp_tool",
+    "retrieval": "retrieval retrieve",
+    "agent": "invoke_agent",
+    "workflow": "invoke_workflow invoke_graph invoke_swarm workflow",
+    "other": """create_agent plan fetch_response get_responses aget_responses count_tokens chain framework vectordb
+        agent_step execute_task execute_event_loop_cycle handoff agent_handoff guardrail_check
+        create_memory update_memory upsert_memory search_memory delete_memory
+        create_memory_store delete_memory_store""",
+}
+OPERATIONS = _by_word(_OPERATIONS)
+
+_KINDS: dict[Kind, str] = {
+    "call": "llm chat_model generation",
+    "embedding": "embedding",
+    "tool": "tool",
+    "retrieval": "retriever",
+    "agent": "agent",
+    "workflow": "workflow",
+}
+KINDS = _by_word(_KINDS)
+
+_PROVIDERS: dict[str | None, str] = {
+    "anthropic": "anthropic",
+    "aws.bedrock": "aws bedrock aws_bedrock amazon_bedrock bedrock_converse amazon_bedrock_converse anthropic_bedrock",
+    "azure.ai.inference": "azure.ai.inference az.ai.inference azure_ai azure_ai_inference",
+    "azure.ai.openai": "azure az.ai.openai azure_openai azureopenai azure_text",
+    "cohere": "cohere cohere_chat",
+    "deepseek": "deepseek",
+    "gcp.gemini": "gemini google_gla google.generative_ai google_ai_studio",
+    "gcp.gen_ai": "google google_genai google_generativeai",
+    "gcp.vertex_ai": "vertex vertex_ai vertexai vertex_ai_beta google_vertex google_vertexai google.vertex",
+    "groq": "groq",
+    "ibm.watsonx.ai": "watsonx ibm",
+    "mistral": "mistral mistral_ai mistralai",
+    "moonshot_ai": "moonshot moonshotai",
+    "ollama": "ollama ollama_chat",
+    "openai": "openai text_completion_openai",
+    "perplexity": "perplexity",
+    "x_ai": "xai x_ai",
+    # Frameworks, which say nothing about who bills.
+    None: """langchain langgraph llamaindex llama_index crewai autogen ag2 agno haystack dspy smolagents strands
+        strands_agents pydantic_ai pydanticai litellm litellm_proxy gateway vercel vercel_ai semantic_kernel
+        microsoft.agent_framework agent_framework gcp.vertex.agent google_adk openai_agents claude_agent_sdk
+        spring_ai mastra fallback _other""",
+}
+_PROVIDER_BY_WORD = _by_word(_PROVIDERS)
+
+
+def provider_name(word: str) -> str | None:
+    """The conventions' name. Vercel adds the API to it (`openai.responses`); a name that we don't know is kept."""
+    spelling = word.replace("-", "_").replace(" ", "_")
+    while spelling:
+        if spelling in _PROVIDER_BY_WORD:
+            return _PROVIDER_BY_WORD[spelling]
+        spelling = spelling.rpartition(".")[0]
+    return word.removesuffix(".chat") or None

@@ -1,0 +1,50 @@
+"""The keys that the conventions have no place for, under any namespace, and the user's own mapping onto them."""
+
+from spanledger.model import keys
+from spanledger.model.errors import BadInputError
+
+_FIELDS = {
+    keys.AGENT_VERSION: "agent_version",
+    keys.TASK_ID: "task",
+    keys.TASK_OUTCOME: "outcome",
+    keys.REVIEW_ESCALATED: "escalated",
+    keys.CACHE_RESULT: "cache_result",
+    keys.CACHE_SAVED_USD: "cache_saved_usd",
+    keys.AUDIT_RECORD_ID: "record_ids",
+}
+_TARGETS = _FIELDS | {name: name for name in ("user", "conversation", "agent", "workflow")}
+
+# Emitters put these before the keys that a user hands them.
+_CARRIERS = (
+    "ai.telemetry.metadata.",
+    "langfuse.observation.metadata.",
+    "langfuse.trace.metadata.",
+    "langsmith.metadata.",
+    "traceloop.association.properties.",
+)
+# Namespaces of others, where the same words mean something else: `aws.ecs.task.id` is no business task.
+_NOT_THE_USERS = frozenset(
+    """a2a ag2 agno airflow autogen aws azure baggage_conflict celery cicd cloud container crewai db elastic faas gcp
+    gen_ai host http k8s langchain langfuse langgraph langsmith litellm llm logfire mcp messaging mlflow openai
+    openinference openlit otel process pydantic_ai rpc telemetry traceloop""".split()  # noqa: SIM905
+)
+
+
+def namespaced_field(key: str) -> str | None:
+    """The field that a key such as `com.acme.task.id` fills. A label's field is `label.NAME`."""
+    for carrier in _CARRIERS:
+        key = key.removeprefix(carrier)
+    if key.partition(".")[0] in _NOT_THE_USERS:
+        return None
+    if label := f".{key}".partition(f".{keys.LABEL_PREFIX}")[2]:
+        return keys.LABEL_PREFIX + label
+    return _FIELDS.get(".".join(key.split(".")[-2:]))
+
+
+def mapped_field(key: str, target: str) -> str:
+    """The field that the user's setting `key = target` fills."""
+    if target.startswith(keys.LABEL_PREFIX) and target.removeprefix(keys.LABEL_PREFIX).strip():
+        return target
+    if target not in _TARGETS:
+        raise BadInputError(f"{key!r} is mapped to {target!r}; expected {', '.join(_TARGETS)} or label.NAME")
+    return _TARGETS[target]

@@ -1,0 +1,158 @@
+"""Decides once, for each set of attribute keys, which values to decode and where they go.
+
+An emitter sends the same few sets of keys again and again, so reading a span is one look-up and a short loop. The
+caches are bounded, and hold only keys and the values of fields that are kept: never content.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from spanledger.dialects.emitters import DIALECTS
+from spanledger.dialects.facts import Facts
+from spanledger.dialects.namespace import mapped_field, namespaced_field
+from spanledger.dialects.values import CONVERTERS, UnusableError, text
+from spanledger.model.keys import LABEL_PREFIX
+from spanledger.model.span import Context
+from spanledger.model.usage import Usage
+from spanledger.otlp import Attributes, RawScope, RawSpan, Value
+
+MAX_LABELS = 32
+MAX_OTHER_KEYS = 1000
+
+_MAX_PLAN_BYTES = 8 * 2**20
+_BYTES_PER_KEY = 100  # what Python needs beside the key itself
+_MAX_REMEMBERED = 20_000
+_MAX_REMEMBERED_BYTES = 200
+_NEVER_REPEATS = frozenset({"response_id", "record_ids"})
+_INDEX = re.compile(r"(?<=\.)\d+(?=\.|$)")
+
+_FACTS, _USAGE, _CONTEXT, _LABELS = range(4)
+_SETTING_RANK, _NAMESPACE_RANK = -2, -1
+
+
+class _Remembered(dict[bytes, Any]):
+    """A function's results for short arguments. A hit runs no Python code."""
+
+    def __init__(self, function: Callable[[bytes], Any]) -> None:
+        self._function = function
+
+    def __missing__(self, argument: bytes) -> Any:
+        result = self._function(argument)
+        if len(argument) <= _MAX_REMEMBERED_BYTES:
+            if len(self) >= _MAX_REMEMBERED:
+                self.clear()
+            self[argument] = result
+        return result
+
+
+class Plan(Struct, gc=False):
+    steps: list[tuple[int, int, str, Callable[[bytes], Any]]]  # position, holder, field, reader; the best comes last
+    refiners: list[Callable[[Facts, RawSpan, RawScope], None]]
+
+    def read(self, attributes: Attributes) -> Facts:
+        usage, context, encoded = Usage(), Context(), attributes.values
+        facts = Facts(usage, context)
+        holders = (facts, usage, context)
+        for position, holder, field, read in self.steps:
+            try:
+                value = read(encoded[position])
+            except UnusableError as error:
+                facts.repairs += (str(error),)
+                facts.bad_counts |= holder == _USAGE
+                continue
+            if value is None:
+                continue
+            if holder != _LABELS:
+                setattr(holders[holder], field, value)
+            elif context.labels is None:
+                context.labels = {field: value}
+            elif len(context.labels) < MAX_LABELS or field in context.labels:
+                context.labels[field] = value
+            else:
+                facts.repairs += (f"more than {MAX_LABELS} labels",)
+        return facts
+
+
+class Planner:
+    """Safe to share between threads: a race at worst does a piece of work twice."""
+
+    def __init__(self, label_keys: Mapping[str, str], key_map: Mapping[str, str]) -> None:
+        self._fields: dict[str, list[tuple[int, str]]] = {}  # key -> (rank, field); the lowest rank wins
+        known = ((key, field) for dialect in DIALECTS for field, keys in dialect.keys.items() for key in keys)
+        for rank, (key, field) in enumerate(known):
+            self._fields.setdefault(key, []).append((rank, field))
+        self._mapped = {key: mapped_field(key, target) for key, target in key_map.items()}
+        self._labels = {key: mapped_field(key, LABEL_PREFIX + label) for key, label in label_keys.items()}
+        self._meanings = _Remembered(self._meaning)
+        self._readers: dict[tuple[object, object], Callable[[bytes], Any]] = {}
+        self._plans: dict[tuple[object, str, tuple[bytes, ...]], Plan] = {}
+        self._plan_bytes = 0
+
+    def plan(self, attributes: Attributes, scope: str, other_keys: set[str]) -> Plan:
+        """When the plan is new, the keys that it leaves out are added to `other_keys`."""
+        identity = (attributes.decode, scope, attributes.keys)
+        plan = self._plans.get(identity)
+        if plan is None:
+            plan = self._make(attributes, scope, other_keys)
+            size = sum(map(len, attributes.keys)) + _BYTES_PER_KEY * (len(attributes.keys) + 5)
+            self._plan_bytes += size
+            if self._plan_bytes > _MAX_PLAN_BYTES:
+                self._plans, self._plan_bytes = {}, 0
+            else:
+                self._plans[identity] = plan
+        return plan
+
+    def _make(self, attributes: Attributes, scope: str, other_keys: set[str]) -> Plan:
+        found = []
+        for position, key in enumerate(attributes.keys):
+            shown, places = self._meanings[key]
+            if places:
+                found += [(-rank, field, position, holder) for rank, holder, field in places]
+            elif shown and len(other_keys) < MAX_OTHER_KEYS:
+                other_keys.add(shown)
+        steps = [
+            (position, holder, field, self._reader(attributes.decode, "" if holder == _LABELS else field))
+            for _, field, position, holder in sorted(found)
+        ]
+        refiners = [
+            dialect.refine
+            for dialect in DIALECTS
+            if dialect.refine
+            and (scope.startswith(dialect.scopes) or any(key.encode() in attributes.keys for key in dialect.markers))
+        ]
+        return Plan(steps, refiners)
+
+    def _meaning(self, encoded_key: bytes) -> tuple[str | None, list[tuple[int, int, str]]]:
+        """The key as it is listed for users, and the rank, holder and field of each place that its value goes."""
+        key = encoded_key.decode("utf-8", "replace")
+        if key in self._mapped:
+            fields = [(_SETTING_RANK, self._mapped[key])]
+        elif key in self._fields:
+            fields = self._fields[key]
+        else:
+            fields = [(_NAMESPACE_RANK, field)] if (field := namespaced_field(key)) else []
+        if key in self._labels:
+            fields = [*fields, (_SETTING_RANK, self._labels[key])]
+        return text(_INDEX.sub("N", key)), [(rank, *place) for rank, field in fields if (place := _place(field))]
+
+    def _reader(self, decode: Callable[[bytes], Value], field: str) -> Callable[[bytes], Any]:
+        convert = CONVERTERS.get(field, text)
+        if (decode, convert) not in self._readers:
+
+            def read(encoded: bytes) -> object:
+                return convert(decode(encoded))
+
+            self._readers[decode, convert] = read if field in _NEVER_REPEATS else _Remembered(read).__getitem__
+        return self._readers[decode, convert]
+
+
+def _place(field: str) -> tuple[int, str] | None:
+    if field.startswith(LABEL_PREFIX):
+        label = text(field.removeprefix(LABEL_PREFIX))
+        return (_LABELS, label) if label else None
+    if field in Usage.__struct_fields__:
+        return _USAGE, field
+    return _CONTEXT if field in Context.__struct_fields__ else _FACTS, field

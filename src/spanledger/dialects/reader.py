@@ -1,0 +1,152 @@
+"""From the bytes of a request to Spans. One bad span never costs its neighbours."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from spanledger.dialects.counts import final_usage
+from spanledger.dialects.emitters import DIALECTS
+from spanledger.dialects.facts import Facts
+from spanledger.dialects.plans import Planner
+from spanledger.dialects.roles import infer_role, named_after
+from spanledger.dialects.values import text
+from spanledger.model.span import Context, Origin, Span
+from spanledger.otlp import STATUS_ERROR, STATUS_OK, Encoding, RawScope, RawSpan, read_scopes
+
+# A time outside these was not sent in nanoseconds, or by a working clock.
+EARLIEST_NS, LATEST_NS = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) * 10**9 for year in (2000, 2100))
+
+_NO_TRACE = bytes(16)
+_NO_CONTEXT = Context()
+_SAMPLED = re.compile(rb"(?:^|,)\s*ot=(?:[^,;]*;)*th:0*[1-9a-f]")
+_PROVIDER_SDKS = tuple(scope for dialect in DIALECTS for scope in dialect.provider_sdk_scopes)
+
+
+class Reading(Struct):
+    spans: list[Span]
+    rejected: dict[str, int]  # reason -> spans refused
+    repaired: dict[str, int]  # reason -> spans kept without a bad field
+    other_keys: set[str]  # attribute keys that were not kept; a Reader may name each only once
+
+
+class Reader:
+    """`label_keys` maps attribute keys to label names; `key_map` maps them onto the keys that the ledger reads."""
+
+    def __init__(self, label_keys: Mapping[str, str] = {}, key_map: Mapping[str, str] = {}) -> None:
+        self._settings = (dict(label_keys), dict(key_map))
+        self._planner = Planner(label_keys, key_map)
+
+    def __reduce__(self) -> tuple[type["Reader"], tuple[dict[str, str], dict[str, str]]]:
+        return Reader, self._settings
+
+    def read_spans(self, body: bytes, encoding: Encoding) -> Reading:
+        """Raises BadInputError only if the body as a whole cannot be decoded."""
+        spans: list[Span] = []
+        rejected: list[str] = []
+        repaired: list[str] = []
+        other_keys: set[str] = set()
+        find_plan, resource = self._planner.plan, None
+        for scope in read_scopes(body, encoding):
+            if scope.resource is not resource:
+                resource = scope.resource
+                shared = find_plan(resource, "", other_keys).read(resource)
+            origin = _origin(scope, shared)
+            rejected += ["malformed span"] * scope.unreadable
+            for raw in scope.spans:
+                span = _identify(raw, origin, repaired)
+                if isinstance(span, str):
+                    rejected.append(span)
+                    continue
+                plan = find_plan(raw, origin.emitter, other_keys)
+                facts = plan.read(raw)
+                if raw.status_code:
+                    facts.failed = raw.status_code == STATUS_ERROR or (facts.failed and raw.status_code != STATUS_OK)
+                for refine in plan.refiners:
+                    refine(facts, raw, scope)
+                _describe(span, facts, raw)
+                if facts.repairs:
+                    repaired += set(facts.repairs)
+                spans.append(span)
+        return Reading(spans, _tally(rejected), _tally(repaired), other_keys)
+
+
+def _tally(reasons: list[str]) -> dict[str, int]:
+    return dict(Counter(reasons)) if reasons else {}
+
+
+def _origin(scope: RawScope, resource: Facts) -> Origin:
+    emitter = text(scope.name) or ""
+    context = None if resource.context == _NO_CONTEXT else resource.context
+    provider_sdk = emitter.startswith(_PROVIDER_SDKS)
+    return Origin(emitter, text(scope.version), resource.service, resource.environment, provider_sdk, context)
+
+
+def _identify(raw: RawSpan, origin: Origin, repaired: list[str]) -> Span | str:
+    """A Span with its identity and times, or the reason why there can be none."""
+    if len(raw.trace_id) != 16 or raw.trace_id == _NO_TRACE:
+        return "missing or malformed trace id"
+    if len(raw.span_id) != 8 or not (span_id := int.from_bytes(raw.span_id)):
+        return "missing or malformed span id"
+    start_ns, end_ns = raw.start_ns, raw.end_ns
+    if not EARLIEST_NS <= start_ns <= end_ns < LATEST_NS:
+        start_ns = end_ns = start_ns if EARLIEST_NS <= start_ns < LATEST_NS else end_ns
+        if not EARLIEST_NS <= start_ns < LATEST_NS:
+            return "missing or absurd time"
+        repaired.append("bad start or end time")
+    parent_id = int.from_bytes(raw.parent_id)
+    if parent_id and (len(raw.parent_id) != 8 or parent_id == span_id):
+        parent_id = 0
+        repaired.append("bad parent id")
+    return Span(raw.trace_id.hex(), span_id, parent_id, start_ns, end_ns, "other", origin)
+
+
+def _describe(span: Span, facts: Facts, raw: RawSpan) -> None:
+    """Give the span its role, and the facts that mean something in that role."""
+    role, context = facts.role or facts.kind or infer_role(facts, raw), facts.context
+    span.role = "call" if role == "embedding" else role
+    if role == "call":
+        _describe_model_use(span, facts)
+    elif role == "tool":
+        span.tool, span.stated_usd = facts.tool or named_after(raw, role), facts.stated_usd
+    elif role == "embedding":
+        facts.usage.input_tokens = facts.usage.input_tokens or facts.total_tokens
+        facts.usage.output_tokens = facts.usage.output_tokens or 0
+        _describe_model_use(span, facts)
+    elif role == "retrieval":
+        span.data_source = facts.data_source  # never from the name, which may be the query
+    elif role != "other":
+        if role == "workflow":
+            context.workflow = context.workflow or context.agent or named_after(raw, role)
+            context.agent = None if context.agent == context.workflow else context.agent
+        elif context.agent is None and (named := named_after(raw, role)) != facts.request_model:
+            context.agent = named  # Vercel names the span after the model
+        _describe_model_use(span, facts)
+    if context != _NO_CONTEXT:
+        span.context = context
+    span.failed, span.record_ids, span.cache_result = facts.failed, facts.record_ids, facts.cache_result
+    if facts.cache_saved_usd and facts.cache_result != "miss":
+        span.cache_saved_usd = facts.cache_saved_usd
+    if raw.trace_state:
+        span.sampled = _SAMPLED.search(raw.trace_state) is not None
+
+
+def _describe_model_use(span: Span, facts: Facts) -> None:
+    reported, usage = facts.usage, final_usage(facts)
+    span.usage = usage
+    if usage is not reported and usage != reported and (reported.input_tokens or reported.output_tokens):
+        span.reported_usage = reported
+    asked, answered = facts.request_model, facts.response_model
+    if answered is None:
+        span.model, span.model_is_requested = asked, asked is not None
+    elif facts.provider == "aws.bedrock" and asked and answered in asked:
+        span.model = asked  # its regional prefix sets the price, and the response leaves that out
+    else:
+        span.model = answered
+    span.provider, span.response_id = facts.provider, facts.response_id
+    span.tier = "fast" if facts.fast else facts.tier
+    span.gateway_hit, span.ends_stream = facts.gateway_hit, facts.ends_stream
+    if facts.stated_usd and not (facts.foreign_currency or facts.estimated):
+        span.stated_usd = facts.stated_usd

@@ -1,0 +1,51 @@
+"""The role of a span that has neither a known operation nor a kind, and the names that only a span's name holds."""
+
+from spanledger.dialects.facts import Facts, Kind
+from spanledger.dialects.names import OPERATIONS
+from spanledger.dialects.values import short_name
+from spanledger.otlp import RawSpan
+
+# The conventions' own span names. A bare word such as `completion` or `retrieve` could be any function's name.
+_BY_NAME = {
+    word: OPERATIONS[word]
+    for word in (
+        *("chat", "generate_content", "text_completion", "embeddings", "execute_tool", "retrieval"),
+        *("invoke_agent", "invoke_workflow", "create_agent", "plan", "fetch_response"),
+    )
+}
+
+
+def infer_role(facts: Facts, span: RawSpan) -> Kind:
+    model = facts.response_model or facts.request_model
+    has_usage = facts.usage.input_tokens is not None or facts.usage.output_tokens is not None or facts.bad_counts
+    role = _BY_NAME.get(span.name.partition(" ")[0])
+    if role in ("call", "embedding"):
+        if not (model or has_usage or facts.provider):
+            return "other"  # an application's own span that happens to be called `chat`
+        if not model and (named := named_after(span, "call")) and not named.isalpha():
+            facts.request_model = named
+    if role:
+        return role
+    if has_usage:
+        return "agent" if facts.context.agent and not (model or facts.response_id) else "call"
+    if model and (facts.response_id or (facts.provider and facts.failed)):
+        return "call"
+    return "tool" if facts.tool and not model else "other"
+
+
+def named_after(span: RawSpan, role: Kind) -> str | None:
+    """The conventions name a span `{operation} {name}`."""
+    operation, _, rest = span.name.partition(" ")
+    return short_name(rest) if _BY_NAME.get(operation) == role and " " not in rest else None
+
+
+def name_from_span(facts: Facts, span: RawSpan) -> None:
+    """For emitters that name the span of a tool, an agent or a workflow after it, and have no attribute for that."""
+    if facts.role is not None:
+        return
+    if facts.kind == "tool":
+        facts.tool = facts.tool or short_name(span.name)
+    elif facts.kind == "agent":
+        facts.context.agent = facts.context.agent or short_name(span.name)
+    elif facts.kind == "workflow":
+        facts.context.workflow = facts.context.workflow or short_name(span.name)

@@ -1,0 +1,144 @@
+"""Turns an attribute's value into a field's. None means that it says nothing; UnusableError, that it is wrong."""
+
+import base64
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from spanledger.dialects.names import KINDS, OPERATIONS, provider_name
+from spanledger.model.keys import MAX_LABEL_LENGTH
+from spanledger.model.usage import Usage
+
+MAX_COUNT = 10**10
+MAX_USD = 10**6
+MAX_RECORD_IDS = 100
+
+_MONEY_STEP = Decimal("1e-12")
+_PLACEHOLDERS = frozenset({"unknown", "none", "null", "undefined", "n/a", "not_given", "unknown_model", "__redacted__"})
+_STANDARD_TIERS = frozenset({"default", "standard", "auto", "standard_only", "on_demand", "unspecified"})
+_LITELLM_RESPONSE_ID = "resp_bGl0ZWxsbTp"  # base64 of "litellm:...;response_id:ID"
+_SHORT_NAME = re.compile(r"[\w.:/-]{1,64}(?: [\w.-]{1,32}){0,2}")
+
+
+class UnusableError(Exception):
+    """The message is the reason under which the span is counted as repaired."""
+
+
+def parse_json(value: object) -> Any:
+    """A structured value as it is, the JSON in a string, or None."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.decode(value)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def dig(document: Any, *path: str) -> Any:
+    for key in path:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def text(value: object) -> str | None:
+    if not isinstance(value, str):
+        return str(value).lower()[:MAX_LABEL_LENGTH] if isinstance(value, int | float) else None
+    if value and value[0] == '"' and isinstance(unquoted := parse_json(value), str):
+        value = unquoted  # MLflow and Langfuse encode every value as JSON
+    return value[:MAX_LABEL_LENGTH].replace("\0", "").strip() or None
+
+
+def name(value: object) -> str | None:
+    found = text(value)
+    return None if found is None or found.lower() in _PLACEHOLDERS else found
+
+
+def short_name(part_of_span_name: str) -> str | None:
+    """Some emitters put the prompt in a span's name, so only what has the shape of a name is taken from there."""
+    return name(part_of_span_name) if _SHORT_NAME.fullmatch(part_of_span_name) else None
+
+
+def response_id(value: object) -> str | None:
+    if isinstance(value, str) and len(value) > 80:
+        if value.startswith(_LITELLM_RESPONSE_ID):
+            with suppress(ValueError):
+                value = base64.b64decode(value.removeprefix("resp_") + "==").decode().rpartition("response_id:")[2]
+        if len(value) > MAX_LABEL_LENGTH:
+            return sha256(value.encode()).hexdigest()  # cutting it could make two ids equal
+    return name(value)
+
+
+def count(value: object) -> int | None:
+    if type(value) is int and 0 <= value <= MAX_COUNT:
+        return value
+    number = _number(value, MAX_COUNT, "bad token count")
+    if number is not None and number != int(number):
+        raise UnusableError("bad token count")
+    return None if number is None else int(number)
+
+
+def money(value: object) -> Decimal | None:
+    """Emitters without a price state 0, which does not mean free."""
+    number = _number(value, MAX_USD, "bad cost")
+    return (number.quantize(_MONEY_STEP).normalize() + 0 or None) if number else None
+
+
+def flag(value: object) -> bool | None:
+    return {"true": True, "1": True, "false": False, "0": False}.get(_word(value))
+
+
+def tier(value: object) -> str | None:
+    word = _word(value).removeprefix("service_tier_").removeprefix("traffic_type_").removeprefix("on_demand_")
+    return word if word.isidentifier() and word not in _STANDARD_TIERS else None
+
+
+def provider(value: object) -> str | None:
+    return provider_name(_word(value))
+
+
+def _word(value: object) -> str:
+    return (name(value) or "").lower()[:MAX_LABEL_LENGTH]
+
+
+def _one_of(*words: str) -> Callable[[object], str | None]:
+    return lambda value: word if (word := _word(value)) in words else None
+
+
+def _number(value: object, limit: int, reason: str) -> Decimal | None:
+    if value is None or value in ("", "None", "null"):
+        return None
+    if isinstance(value, str | int | float):
+        with suppress(InvalidOperation, ValueError):
+            if 0 <= (number := Decimal(str(value))) <= limit:
+                return number
+    raise UnusableError(reason)
+
+
+def _record_ids(value: object) -> tuple[str, ...]:
+    found = map(text, value[:MAX_RECORD_IDS] if isinstance(value, list) else [value])
+    return tuple(dict.fromkeys(filter(None, found)))
+
+
+# How each field is read. Any field that is not listed is text.
+CONVERTERS: dict[str, Callable[[object], object]] = {
+    **dict.fromkeys((*Usage.__struct_fields__, "total_tokens"), count),
+    **dict.fromkeys(("stated_usd", "cache_saved_usd"), money),
+    **dict.fromkeys(("escalated", "gateway_hit"), flag),
+    **dict.fromkeys(("request_model", "response_model", "agent", "workflow", "tool", "user", "conversation"), name),
+    "response_id": response_id,
+    "provider": provider,
+    "tier": tier,
+    "role": lambda value: OPERATIONS.get(_word(value)),
+    "kind": lambda value: KINDS.get(word, "other") if (word := _word(value)) else None,
+    "fast": lambda value: _word(value) == "fast",
+    "failed": lambda value: text(value) is not None,
+    "foreign_currency": lambda value: _word(value) not in ("", "usd"),
+    "outcome": _one_of("success", "failure"),
+    "cache_result": _one_of("hit", "miss"),
+    "record_ids": _record_ids,
+}

@@ -1,0 +1,24 @@
+"""OTLP bytes and files to raw spans. Knows nothing of GenAI, and no store."""
+
+from spanledger.otlp.compression import CONTENT_ENCODINGS, MAX_BODY_BYTES, decompress
+from spanledger.otlp.files import FileRequest, read_requests
+from spanledger.otlp.raw import STATUS_ERROR, STATUS_OK, Attributes, Encoding, RawScope, RawSpan, Signal, Value
+from spanledger.otlp.requests import count_items, read_scopes
+
+__all__ = [
+    "CONTENT_ENCODINGS",
+    "MAX_BODY_BYTES",
+    "STATUS_ERROR",
+    "STATUS_OK",
+    "Attributes",
+    "Encoding",
+    "FileRequest",
+    "RawScope",
+    "RawSpan",
+    "Signal",
+    "Value",
+    "count_items",
+    "decompress",
+    "read_requests",
+    "read_scopes",
+]

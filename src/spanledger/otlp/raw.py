@@ -1,0 +1,62 @@
+"""Spans as they were sent, the same for both encodings. Nothing here has been checked."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+Encoding = Literal["protobuf", "json"]
+Signal = Literal["traces", "metrics", "logs"]
+Value: TypeAlias = "str | bool | int | float | bytes | list[Value] | dict[str, Value] | None"
+
+STATUS_OK = 1
+STATUS_ERROR = 2
+MAX_VALUE_DEPTH = 16  # what is nested deeper in an attribute reads as None
+
+
+def to_text(data: bytes) -> str:
+    return data.decode("utf-8", "replace")
+
+
+class Attributes(Struct, gc=False):
+    """Keys beside their values, which stay encoded until asked for: most are content that nobody reads."""
+
+    keys: tuple[bytes, ...]
+    values: Sequence[bytes]
+    decode: Callable[[bytes], Value]  # never raises: a malformed value is None
+
+    def get(self, key: str) -> Value:
+        wanted = key.encode()
+        return self.decode(self.values[self.keys.index(wanted)]) if wanted in self.keys else None
+
+    @property
+    def attributes(self) -> dict[str, Value]:
+        return {to_text(key): self.decode(value) for key, value in zip(self.keys, self.values, strict=True)}
+
+
+class RawSpan(Attributes, gc=False):
+    """A field that is absent is empty or 0. An id may have any length."""
+
+    trace_id: bytes
+    span_id: bytes
+    parent_id: bytes
+    encoded_name: bytes
+    kind: int
+    start_ns: int
+    end_ns: int
+    status_code: int
+    trace_state: bytes
+
+    @property
+    def name(self) -> str:
+        return to_text(self.encoded_name)
+
+
+class RawScope(Struct, gc=False):
+    """The spans of one instrumentation scope in one resource."""
+
+    resource: Attributes
+    name: str
+    version: str
+    spans: list[RawSpan]
+    unreadable: int = 0  # spans too malformed to be listed

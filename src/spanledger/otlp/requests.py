@@ -1,0 +1,27 @@
+"""One export request, in either encoding."""
+
+from typing import Literal
+
+from spanledger.otlp import json_encoding, protobuf_encoding
+from spanledger.otlp.raw import Encoding, RawScope, Signal
+
+_DECODERS = {"protobuf": protobuf_encoding, "json": json_encoding}
+
+
+def read_scopes(body: bytes, encoding: Encoding) -> list[RawScope]:
+    """The spans of a trace request. Raises BadInputError only if the body as a whole cannot be decoded."""
+    scopes: list[RawScope] = _DECODERS[encoding].read_scopes(body)
+    return scopes
+
+
+def count_items(signal: Literal["metrics", "logs"], body: bytes, encoding: Encoding) -> int:
+    """How many data points or log records a request holds."""
+    decoder = _DECODERS[encoding]
+    count: int = decoder.count_data_points(body) if signal == "metrics" else decoder.count_log_records(body)
+    return count
+
+
+def detect_signal(body: bytes, encoding: Encoding) -> Signal:
+    """What a request holds, where no URL says so. Raises BadInputError if it is not OTLP."""
+    signal: Signal = _DECODERS[encoding].detect_signal(body)
+    return signal
