@@ -1,6 +1,7 @@
 """What one model call used."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Usage(Struct, omit_defaults=True, gc=False):
@@ -23,3 +24,24 @@ class Usage(Struct, omit_defaults=True, gc=False):
     cache_read_image_tokens: int | None = None
     web_searches: int | None = None
     file_searches: int | None = None
+
+    def within_totals(self) -> "Usage":
+        """With each part cut to what is left of its whole. For counts that come from more than one report."""
+        fitted = replace(self)
+        for whole, parts in _PARTS:
+            if (room := getattr(fitted, whole)) is not None:
+                for part in parts:
+                    if count := getattr(fitted, part):
+                        setattr(fitted, part, min(count, room))
+                        room -= min(count, room)
+        return fitted
+
+
+_PARTS = (
+    ("input_tokens", ("cache_read_tokens", "cache_write_tokens")),
+    ("input_tokens", ("input_audio_tokens", "input_image_tokens")),
+    ("cache_read_tokens", ("cache_read_audio_tokens", "cache_read_image_tokens")),
+    ("cache_write_tokens", ("cache_write_1h_tokens",)),
+    ("output_tokens", ("reasoning_tokens",)),
+    ("output_tokens", ("output_audio_tokens", "output_image_tokens")),
+)

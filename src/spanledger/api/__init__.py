@@ -1,0 +1,1 @@
+"""The JSON API: its operations, and the client through which every command calls them."""

@@ -1,0 +1,93 @@
+"""How a command reaches the books: it holds the folder itself, or asks the process that does."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from spanledger.api.folder import Address, Folder
+from spanledger.api.operation import Operation
+from spanledger.books import Books
+from spanledger.model.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from spanledger.api.remote import Remote
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+Serve = Callable[[Books], AbstractContextManager[Address]]
+
+_WAIT_SECONDS = 120
+_POLL_SECONDS = 0.03
+_SERVE_AFTER_SECONDS = 0.7  # most commands end sooner, and never load a web server
+
+
+class Client(Protocol):
+    def call(self, operation: Operation[Q, R], query: Q) -> R: ...
+
+    def close(self) -> None: ...
+
+
+class FolderClient:
+    def __init__(self, path: Path, serve: Serve) -> None:
+        self._folder, self._serve = Folder(path), serve
+        self._books: Books | None = None
+        self._remote: Remote | None = None
+        self._host: threading.Thread | None = None
+        self._calling, self._closing = threading.Lock(), threading.Event()
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._host is not None:
+            self._host.join()
+        if self._remote is not None:
+            self._remote.close()
+
+    def call(self, operation: Operation[Q, R], query: Q) -> R:
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while time.monotonic() < deadline:
+            with self._calling:
+                if self._books is None and not self._folder.wanted_by_server() and self._folder.try_to_hold():
+                    self._open()
+                if self._books is not None:
+                    return operation.run(self._books, query)
+            if address := self._folder.holder_address():
+                from spanledger.api.remote import NoAnswerError, Remote
+
+                if self._remote is None or self._remote.address != address:
+                    self._remote = Remote(address)
+                try:
+                    return self._remote.call(operation, query)
+                except NoAnswerError:
+                    pass  # the holder has finished: the folder is free, or someone else's
+            time.sleep(_POLL_SECONDS)
+        raise UnavailableError(f"another process holds {self._folder.path} and does not answer")
+
+    def _open(self) -> None:
+        try:
+            self._books = Books(self._folder.path)
+        except BaseException:
+            self._folder.release()
+            raise
+        self._host = threading.Thread(target=self._hold, args=(self._books,), name="holder")
+        self._host.start()
+
+    def _hold(self, books: Books) -> None:
+        """Serve the others until this command ends, or a server wants the folder."""
+        with ExitStack() as stack:
+            stack.callback(self._let_go, books)
+            if not self._closing.wait(_SERVE_AFTER_SECONDS):
+                self._folder.announce(stack.enter_context(self._serve(books)))
+            while not self._closing.wait(0.1) and not self._folder.wanted_by_server():
+                pass
+
+    def _let_go(self, books: Books) -> None:
+        with self._calling:
+            self._books = None
+            try:
+                books.close()
+            finally:
+                self._folder.release()

@@ -1,0 +1,65 @@
+"""An operation is a typed function of the books. The server routes to it, and a client calls it here or over HTTP."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Any, Generic, Literal, TypeVar, get_type_hints
+
+from msgspec import Struct, json
+
+from spanledger.books import Books
+from spanledger.model import errors
+from spanledger.model.money import plain
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+Access = Literal["read", "ingest", "admin"]  # only "read" changes nothing, and only it answers GET
+
+STATUS_OF_ERROR: dict[type[errors.SpanledgerError], int] = {
+    errors.BadInputError: 400,
+    errors.NotFoundError: 404,
+    errors.ConflictError: 409,
+    errors.TooLargeError: 413,
+    errors.UnavailableError: 503,
+}
+
+encode_json = json.Encoder(decimal_format=plain).encode
+
+
+class Nothing(Struct, forbid_unknown_fields=True):
+    """The query of an operation that takes none."""
+
+
+@dataclass(frozen=True)
+class Operation(Generic[Q, R]):
+    """Running one twice must do no harm: a client repeats it when the folder's holder goes away in mid-call."""
+
+    path: str
+    access: Access
+    run: Callable[[Books, Q], R]
+
+    @property
+    def query_type(self) -> Any:
+        return get_type_hints(self.run, include_extras=True)["query"]
+
+    @property
+    def result_type(self) -> Any:
+        return get_type_hints(self.run, include_extras=True)["return"]
+
+
+def operation(path: str, access: Access) -> Callable[[Callable[[Books, Q], R]], Operation[Q, R]]:
+    """For a function `(books, query)` in a module of `api.operations`."""
+    return lambda run: Operation(path, access, run)
+
+
+def all_operations() -> list[Operation[Any, Any]]:
+    package = import_module("spanledger.api.operations")
+    modules = [import_module(f"{package.__name__}.{module.name}") for module in iter_modules(package.__path__)]
+    found = {value for module in modules for value in vars(module).values() if isinstance(value, Operation)}
+    return sorted(found, key=lambda each: each.path)
+
+
+def status_of(error: errors.SpanledgerError) -> int:
+    return next((STATUS_OF_ERROR[kind] for kind in type(error).__mro__ if kind in STATUS_OF_ERROR), 400)

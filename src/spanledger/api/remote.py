@@ -1,0 +1,52 @@
+"""Operations over HTTP."""
+
+from typing import TypeVar
+
+import urllib3
+from msgspec import DecodeError, Struct, json
+
+from spanledger.api.folder import Address
+from spanledger.api.operation import STATUS_OF_ERROR, Operation, encode_json
+from spanledger.model.errors import BadInputError, UnavailableError
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+_ERROR_OF_STATUS = {status: kind for kind, status in STATUS_OF_ERROR.items()}
+
+
+class NoAnswerError(UnavailableError):
+    """Nothing listens there, or the connection broke."""
+
+
+class _Failure(Struct):
+    message: str
+
+
+class Remote:
+    def __init__(self, address: Address) -> None:
+        if not address.url.lower().startswith(("http://", "https://")):
+            raise BadInputError(f"{address.url!r} is not a server's URL: write it as http://HOST:PORT")
+        self.address = address
+        headers = {"Content-Type": "application/json"}
+        if address.token:
+            headers["Authorization"] = f"Bearer {address.token}"
+        self._pool = urllib3.PoolManager(headers=headers, retries=False, timeout=urllib3.Timeout(connect=5, read=None))
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def call(self, operation: Operation[Q, R], query: Q) -> R:
+        url = self.address.url.rstrip("/")
+        try:
+            response = self._pool.request("POST", url + operation.path, body=encode_json(query))
+        except urllib3.exceptions.HTTPError as error:
+            raise NoAnswerError(f"no answer from {url}: {error.__cause__ or error}") from error
+        try:
+            if response.status == 200:
+                result: R = json.decode(response.data, type=operation.result_type)
+                return result
+            message = json.decode(response.data, type=_Failure).message
+        except DecodeError as error:
+            raise BadInputError(f"{url} answered {response.status}, and not as this spanledger would") from error
+        raise _ERROR_OF_STATUS.get(response.status, BadInputError)(message)

@@ -1,0 +1,90 @@
+import os
+import shlex
+import sys
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from spanledger.books import Books
+from spanledger.cli.options import command_app
+from spanledger.cli.output import counted, errors, say
+from spanledger.cli.report_table import print_report
+from spanledger.cli.signals import stop_signal
+from spanledger.model.errors import BadInputError
+from spanledger.model.money import ZERO, dollars
+from spanledger.reports.report import ReportQuery, build_report
+
+app = command_app()
+
+_OTLP_PORTS = (4317, 4318)
+
+
+@app.command()
+def demo(
+    data: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder to keep the demo's ledger in.")] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.", show_default=False)] = 0,
+    serve: Annotated[bool | None, typer.Option(help="Keep serving. Default: in a terminal.")] = None,
+) -> None:
+    """Fill a scratch ledger with a month of made-up traffic, and report on it."""
+    if port in _OTLP_PORTS:
+        raise BadInputError(f"port {port} is where real applications send their spans: choose another for the demo")
+    if data is not None and data.is_dir() and any(data.iterdir()):
+        raise BadInputError(f"{data} is not empty: made-up traffic goes only into a new folder")
+    _forget_telemetry_settings()
+    from spanledger.demo.company import month_of_runs
+    from spanledger.demo.spans import send_runs
+    from spanledger.server.running import serving
+
+    with ExitStack() as stack:
+        folder = data or Path(stack.enter_context(TemporaryDirectory(prefix="spanledger-demo-")))
+        server = stack.enter_context(serving(folder, port=port))
+        with errors.status("Sending a month of traffic through the OpenTelemetry exporter"):
+            runs = month_of_runs(datetime.now(UTC))
+            spans = send_runs(runs, server.url)
+        say(f"A month at a made-up company: {counted(len(runs), 'run')}, {counted(spans, 'span')}.\n", "bold")
+        print_report(build_report(server.books, ReportQuery(by=["agent"])))
+        _print_prompt_change(server.books)
+
+        keeps_serving = sys.stdout.isatty() if serve is None else serve
+        place = f"--url {server.url}" if keeps_serving else f"--data {shlex.quote(str(data))}" if data else None
+        _print_next_steps(place, f"{runs[-1].trace_id:032x}")
+        if keeps_serving:
+            with stop_signal() as stopped:
+                say(f"\nServing at {server.url}. Ctrl-C stops it.", "bold")
+                stopped.wait()
+
+
+def _forget_telemetry_settings() -> None:
+    """They are for the user's real traffic, and could switch the SDK off or send its headers here."""
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        del os.environ[name]
+    os.environ["no_proxy"] = "127.0.0.1"
+
+
+def _print_prompt_change(books: Books) -> None:
+    say("\nrecon-agent's prompt changed. For each run:", "bold")
+    wanted = ReportQuery(by=["prompt_version", "run"], where=["agent=recon-agent", "prompt_version!="])
+    rows = build_report(books, wanted).rows
+    for version in sorted({row["prompt_version"] for row in rows}):
+        runs = [row for row in rows if row["prompt_version"] == version]
+        calls = sum(run["calls"] for run in runs) / len(runs)
+        cost = sum((run["cost_usd"] for run in runs), ZERO) / len(runs)
+        say(f"  prompt version {version}: {calls:.1f} model calls, {dollars(cost)}")
+
+
+def _print_next_steps(place: str | None, trace_id: str) -> None:
+    command = shlex.quote(sys.argv[0]) if Path(sys.argv[0]).name == "spanledger" else "spanledger"
+    if place is None:
+        say(f"\nTo look around, keep the ledger: {command} demo --data DIR")
+    else:
+        say("\nLook around:", "bold")
+        say(f"  {command} report {place} --by day --where agent=recon-agent")
+        say(f"  {command} report {place} --by customer,model")
+        say(f"  {command} explain {place} {trace_id}")
+    say("\nFor your own agents:", "bold")
+    say(f"  {command} serve")
+    say("  then start your application with OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318")

@@ -1,0 +1,50 @@
+from typing import Annotated
+
+import typer
+
+from spanledger.api.operations import reports
+from spanledger.cli.explain_tree import print_explanation
+from spanledger.cli.options import As, Data, Format, Url, command_app, connect
+from spanledger.cli.output import print_csv, print_json
+from spanledger.reports.explain import ExplainedSpan
+
+app = command_app()
+
+_HEADER = [
+    "span_id",
+    "depth",
+    "role",
+    "name",
+    "agent",
+    "state",
+    "input_tokens",
+    "output_tokens",
+    "cost_usd",
+    "left_out",
+]
+
+
+@app.command()
+def explain(
+    trace_id: Annotated[str, typer.Argument(help="A run's trace id; `report --by run` lists them.")],
+    format: As = Format.TABLE,
+    data: Data = None,
+    url: Url = None,
+) -> None:
+    """Print a run's tree, with each call's arithmetic and why any span was left out."""
+    with connect(data, url) as client:
+        run = client.call(reports.explain, reports.ExplainQuery(trace_id))
+    if format is Format.JSON:
+        print_json(run)
+    elif format is Format.CSV:
+        print_csv(_HEADER, map(_row, run.spans))
+    else:
+        print_explanation(run)
+
+
+def _row(span: ExplainedSpan) -> list[object]:
+    charge = span.charge
+    usage = charge and charge.usage
+    place = [span.span_id, span.depth, span.role, span.name, span.context.agent]
+    tokens = [usage and usage.input_tokens, usage and usage.output_tokens]
+    return [*place, charge and charge.state, *tokens, charge and charge.cost_usd, span.left_out]

@@ -1,0 +1,97 @@
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.progress import Progress
+
+from spanledger.api.client import Client
+from spanledger.api.operation import Nothing
+from spanledger.api.operations import imports
+from spanledger.api.operations.imports import Imported, SavedRequest
+from spanledger.cli.main import EXIT_BAD_INPUT
+from spanledger.cli.options import Data, Url, command_app, connect
+from spanledger.cli.output import complain, counted, errors, say
+from spanledger.ledger.intake import Receipt
+from spanledger.model.errors import BadInputError, UnavailableError
+from spanledger.otlp import read_requests
+
+app = command_app()
+
+_COMMIT_BYTES = 2 << 20
+_BUSY_TRIES = 10
+_MOST_FAULTS_SHOWN = 20
+
+
+@app.command()
+def import_(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="OTLP files, or - for standard input.")],
+    data: Data = None,
+    url: Url = None,
+) -> None:
+    """Load OTLP requests or a Collector's files. Loading the same spans again changes nothing."""
+    receipt = Receipt()
+    faults: list[str] = []
+    with connect(data, url) as client, Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        for requests in _in_commits(_read(files, bar, faults)):
+            imported = _send(client, requests)
+            receipt.add(imported.receipt)
+            faults += imported.faults
+        client.call(imports.settle, Nothing())
+    say(f"Imported {counted(receipt.accepted, 'span')} from {counted(len(files), 'file')}.")
+    for verb, counts in ("Refused", receipt.rejected), ("Kept in part", receipt.repaired):
+        for reason, count in counts.items():
+            say(f"{verb} {counted(count, 'span')}: {reason}", "yellow")
+    for signal, count in receipt.dropped.items():
+        say(f"Passed over {count:,} {signal}: only spans are kept.")
+    for fault in faults[:_MOST_FAULTS_SHOWN]:
+        complain(fault)
+    if len(faults) > _MOST_FAULTS_SHOWN:
+        complain(f"and {len(faults) - _MOST_FAULTS_SHOWN:,} more")
+    if faults:
+        raise typer.Exit(EXIT_BAD_INPUT)
+
+
+def _read(files: list[Path], bar: Progress, faults: list[str]) -> Iterator[SavedRequest]:
+    """A bad file adds to `faults`, and costs neither its own earlier requests nor the other files."""
+    task = bar.add_task("Importing", total=sum(path.stat().st_size for path in files if path.is_file()) or None)
+    for path in files:
+        name = "standard input" if str(path) == "-" else typer.format_filename(path)
+        try:
+            with ExitStack() as stack:
+                file = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+                position = 0
+                for request in read_requests(file, name):
+                    yield SavedRequest(f"{name}, {request.place}", request.signal, request.encoding, request.body)
+                    if file.seekable():
+                        bar.advance(task, file.tell() - position)
+                        position = file.tell()
+        except BadInputError as error:
+            faults.append(str(error))
+        except OSError as error:
+            faults.append(f"{name}: {error.strerror}")
+
+
+def _in_commits(requests: Iterator[SavedRequest]) -> Iterator[list[SavedRequest]]:
+    commit: list[SavedRequest] = []
+    size = 0
+    for request in requests:
+        if commit and size + len(request.body) > _COMMIT_BYTES:
+            yield commit
+            commit, size = [], 0
+        commit.append(request)
+        size += len(request.body)
+    if commit:
+        yield commit
+
+
+def _send(client: Client, requests: list[SavedRequest]) -> Imported:
+    for _ in range(_BUSY_TRIES - 1):
+        try:
+            return client.call(imports.import_requests, requests)
+        except UnavailableError:
+            time.sleep(0.5)
+    return client.call(imports.import_requests, requests)

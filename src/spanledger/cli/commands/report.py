@@ -1,0 +1,60 @@
+from typing import Annotated
+
+import typer
+from msgspec.structs import asdict
+
+from spanledger.api.operations import reports
+from spanledger.cli.options import As, Data, Format, Since, Until, Url, Where, Zone, command_app, connect
+from spanledger.cli.output import print_csv, print_json
+from spanledger.cli.report_table import print_report
+from spanledger.model.periods import PERIODS
+from spanledger.model.selection import DIMENSIONS
+from spanledger.reports.report import Report, ReportQuery
+from spanledger.reports.totals import Totals
+
+app = command_app()
+
+_TABLE_ROWS = 200
+By = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A,B", help=f"Group by {', '.join(PERIODS + DIMENSIONS)} or a label. Default: agent."),
+]
+Limit = Annotated[
+    int | None,
+    typer.Option(min=0, max=10**9, help=f"Only the costliest rows; 0 for all. Default: {_TABLE_ROWS} in a table."),
+]
+
+
+@app.command()
+def report(
+    by: By = None,
+    since: Since = None,
+    until: Until = None,
+    where: Where = None,
+    tz: Zone = None,
+    limit: Limit = None,
+    format: As = Format.TABLE,
+    data: Data = None,
+    url: Url = None,
+) -> None:
+    """Print calls, tokens and cost, grouped and filtered as you choose."""
+    query = ReportQuery(since=since, until=until, where=where or [], tz=tz, limit=limit or None)
+    query.by = by or query.by
+    if limit is None and format is Format.TABLE and not set(query.by) <= set(PERIODS):
+        query.limit = _TABLE_ROWS
+    with connect(data, url) as client:
+        result = client.call(reports.report, query)
+    if format is Format.JSON:
+        print_json(result)
+    elif format is Format.CSV:
+        _print_csv(result)
+    else:
+        print_report(result)
+
+
+def _print_csv(result: Report) -> None:
+    header = [*result.by, *Totals.__struct_fields__]
+    rows = result.rows if result.by else [asdict(result.total)]
+    # An empty cell, because a spreadsheet would add up a zero as free.
+    known = (row | {"cost_usd": None} if row["cost_status"] == "unknown" else row for row in rows)
+    print_csv(header, ([row[name] for name in header] for row in known))

@@ -1,0 +1,90 @@
+"""A run for the terminal."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from spanledger.cli.output import counted, print_table, printable, say
+from spanledger.cli.report_table import cost_text, total_notes
+from spanledger.model.money import plain
+from spanledger.prices import Line, RateCard
+from spanledger.reports.explain import Charge, ExplainedSpan, Explanation
+from spanledger.reports.totals import Totals
+
+_DEEPEST_INDENT = 30
+_STATES = {
+    "unpriced": "unpriced: no rate for this model",
+    "unknown_usage": "usage unknown: not in the cost",
+    "failed": "no usage",
+    "gateway_hit": "answered from a gateway's cache: not billed",
+}
+
+
+def print_explanation(run: Explanation) -> None:
+    say(f"Run {run.trace_id}, {run.started:%Y-%m-%d %H:%M:%S} UTC", "bold")
+    if run.expired:
+        say("Its spans have expired. The entries are sealed, and this is their outline.")
+    say()
+    for span in run.spans:
+        indent = "  " * min(span.depth, _DEEPEST_INDENT)
+        say(indent + printable(_headline(span)), "dim" if span.left_out and span.role in ("call", "tool") else None)
+        for detail in _details(span, run.rates):
+            say(f"{indent}    {printable(detail)}", "dim")
+    if run.other_spans:
+        say(f"({counted(run.other_spans, 'other span')} not shown)", "dim")
+    say()
+    rows = [[row.agent or "(none)", *_figures(row.totals)] for row in run.agents]
+    print_table(["agent", "calls", "tools", "input", "output", "cost"], rows, footer=["total", *_figures(run.total)])
+    if notes := list(total_notes(run.total)):
+        say("\n" + "\n".join(notes))
+
+
+def _figures(totals: Totals) -> list[str]:
+    counts = totals.calls, totals.tool_calls, totals.input_tokens, totals.output_tokens
+    return [*(f"{count:,}" for count in counts), cost_text(totals)]
+
+
+def _exact(amount: Decimal) -> str:
+    return f"{'-' if amount < 0 else ''}${plain(abs(amount))}"
+
+
+def _headline(span: ExplainedSpan) -> str:
+    name = " ".join(filter(None, [span.role, span.name, span.context.agent_version if span.role == "agent" else None]))
+    parts = [name, f"[{span.span_id}]", f"{span.duration_us / 10**6:.2f} s", *(["FAILED"] if span.failed else [])]
+    if span.role in ("agent", "workflow") and (span.subtotal_usd or span.uncosted_calls):
+        known = [_exact(span.subtotal_usd)] if span.subtotal_usd else []
+        unknown = [f"{counted(span.uncosted_calls, 'call')} of unknown cost"] if span.uncosted_calls else []
+        parts.append(f"subtotal {' and '.join(known + unknown)}")
+    elif span.charge is not None and span.charge.cost_usd is not None:
+        parts.append(("≥ " if span.charge.lower_bound_reasons else "") + _exact(span.charge.cost_usd))
+    return "  ".join(parts)
+
+
+def _details(span: ExplainedSpan, rates: dict[str, RateCard]) -> Iterator[str]:
+    if span.left_out:
+        yield f"left out: {span.left_out} ({span.emitter or 'no scope'})"
+    if span.charge is not None:
+        yield from _charge_details(span.charge, rates)
+    yield from span.notes
+
+
+def _charge_details(charge: Charge, rates: dict[str, RateCard]) -> Iterator[str]:
+    if charge.usage is not None and not charge.lines:
+        counts = ("input", charge.usage.input_tokens), ("output", charge.usage.output_tokens)
+        yield ", ".join(f"{count:,} {name}" for name, count in counts if count is not None)
+    yield from map(_arithmetic, charge.lines)
+    if charge.state in _STATES:
+        yield _STATES[charge.state]
+    if card := rates.get(charge.rate_id or ""):
+        when = f"from {card.since}" if card.since else None
+        yield "rate: " + ", ".join(filter(None, [card.model, card.tier, when, card.hours, card.source]))
+    for reason in charge.lower_bound_reasons:
+        yield f"a lower bound: {reason}"
+    if charge.stated_usd is not None:
+        used = ", and is used for want of a rate" if charge.state == "stated" else ""
+        yield f"the stated cost is {_exact(charge.stated_usd)}{used}"
+
+
+def _arithmetic(line: Line) -> str:
+    if line.unit == "%":
+        return f"discount of {plain(line.rate)}% = {_exact(line.usd)}"
+    return f"{line.count:,} {line.kind.replace('_', ' ')} x {_exact(line.rate)} per {line.unit} = {_exact(line.usd)}"

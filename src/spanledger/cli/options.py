@@ -1,0 +1,73 @@
+"""What the commands share: their options, and the way to the books."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from platformdirs import user_data_path
+
+from spanledger.api.client import Client, FolderClient
+from spanledger.api.folder import Address
+from spanledger.books import Books
+from spanledger.model.errors import BadInputError
+
+TOKEN_VARIABLE = "SPANLEDGER_TOKEN"
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+Data = Annotated[
+    Path | None,
+    typer.Option("--data", metavar="DIR", help="The data folder. Default: SPANLEDGER_DATA, else your own data folder."),
+]
+Url = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help=f"A server, instead of a folder. Its token is in {TOKEN_VARIABLE}."),
+]
+As = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print.")]
+Since = Annotated[str | None, typer.Option("--since", metavar="TIME", help="From 2026-12, 2026-12-15, 7d...")]
+Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Up to this time, which is not included.")]
+Where = Annotated[
+    list[str] | None, typer.Option("--where", metavar="KEY=VALUE", help="A filter; also KEY!=VALUE. Repeat for more.")
+]
+Zone = Annotated[
+    str | None,
+    typer.Option("--tz", "--timezone", metavar="ZONE", help="Where days start. Default: the settings', else UTC."),
+]
+
+
+def command_app(**settings: Any) -> typer.Typer:
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, **settings)
+
+
+def data_folder(data: Path | None) -> Path:
+    return (data or Path(os.environ.get("SPANLEDGER_DATA") or user_data_path("spanledger"))).expanduser()
+
+
+@contextmanager
+def connect(data: Path | None, url: str | None) -> Iterator[Client]:
+    client: Client
+    if url is None:
+        client = FolderClient(data_folder(data), _serve_others)
+    elif data is not None:
+        raise BadInputError("give --data or --url, not both")
+    else:
+        from spanledger.api.remote import Remote
+
+        client = Remote(Address(url, os.environ.get(TOKEN_VARIABLE)))
+    with closing(client):
+        yield client
+
+
+def _serve_others(books: Books) -> AbstractContextManager[Address]:
+    from spanledger.server.running import serving_other_commands
+
+    return serving_other_commands(books)

@@ -1,0 +1,89 @@
+"""A report for the terminal: the table, then all that its total leaves out."""
+
+from collections.abc import Iterator
+
+from msgspec import convert
+
+from spanledger.cli.output import counted, print_table, say
+from spanledger.model.money import dollars
+from spanledger.reports.report import Report
+from spanledger.reports.totals import Totals
+
+_COLUMNS = {
+    "calls": "calls",
+    "tool_calls": "tools",
+    "input_tokens": "input",
+    "cache_read_tokens": "cached",
+    "output_tokens": "output",
+}
+_IF_ANY = {"failed_calls": "failed", "unknown_usage_calls": "no usage", "unpriced_calls": "unpriced"}
+_MOST_SNIPPETS = 3
+
+
+def cost_text(totals: Totals) -> str:
+    if totals.cost_status == "unknown":
+        return "unpriced" if totals.unpriced_calls else "unknown"
+    return ("≥ " if totals.cost_status == "lower_bound" else "") + dollars(totals.cost_usd)
+
+
+def print_report(report: Report) -> None:
+    total = report.total
+    if total == Totals():
+        say("No calls match. Send spans to `spanledger serve`, or load a file with `spanledger import`.")
+    else:
+        columns = _COLUMNS | {field: title for field, title in _IF_ANY.items() if getattr(total, field)}
+
+        def figures(totals: Totals) -> list[str]:
+            return [*(f"{getattr(totals, field):,}" for field in columns), cost_text(totals)]
+
+        names = report.by or [""]
+        rows = [[*(row[name] or "(none)" for name in names), *figures(convert(row, Totals))] for row in report.rows]
+        footer = ["total", *[""] * (len(names) - 1), *figures(total)]
+        print_table([*names, *columns.values(), "cost"], rows, left=len(names), footer=footer)
+    if notes := list(_notes(report)):
+        say("\n" + "\n".join(notes))
+    if snippets := [model.lines_to_add for model in report.unpriced_models if model.lines_to_add]:
+        say("\nTo price them, add to prices.toml in the data folder, then run `spanledger prices reprice`:\n")
+        say("\n".join(snippets[:_MOST_SNIPPETS]).rstrip(), "cyan")
+
+
+def _notes(report: Report) -> Iterator[str]:
+    if report.more_rows:
+        yield f"These are the {len(report.rows):,} costliest rows; the total is of all. --limit 0 prints every row."
+    if report.since or report.until:
+        since = f"from {report.since:%Y-%m-%d %H:%M} " if report.since else ""
+        until = f"up to, not including, {report.until:%Y-%m-%d %H:%M} " if report.until else ""
+        yield f"Calls {since}{until}({report.time_zone})."
+    yield from total_notes(report.total)
+    for model in report.unpriced_models:
+        name = f"{model.model or '(no model named)'}" + (f" at {model.provider}" if model.provider else "")
+        yield f"  unpriced: {name}, {counted(model.calls, 'call')}, {model.input_tokens + model.output_tokens:,} tokens"
+    if report.rejected_spans:
+        yield f"{counted(report.rejected_spans, 'span')} could not be read at intake: see `spanledger status`."
+    if report.prices_fault:
+        yield f"The price table has a fault, so an earlier one is in use: {report.prices_fault}"
+
+
+def total_notes(total: Totals) -> Iterator[str]:
+    if saved := total.prompt_cache_saved_usd:
+        yield f"Prompt caching {'saved' if saved > 0 else 'cost'} {dollars(abs(saved))}, net of write premiums."
+    if lookups := total.response_cache_hits + total.response_cache_misses:
+        yield f"The response cache answered {total.response_cache_hits / lookups:.1%} of {counted(lookups, 'lookup')}."
+    if total.gateway_cache_hits:
+        yield f"A gateway's cache answered {counted(total.gateway_cache_hits, 'call')}, which nobody billed."
+    if total.response_cache_saved_usd:
+        yield f"Cached answers saved {dollars(total.response_cache_saved_usd)}."
+    if total.stated_cost_calls:
+        yield f"With no rate of ours, the gateway's stated cost is used for {counted(total.stated_cost_calls, 'call')}."
+    if total.lower_bound_calls:
+        yield f"The cost of {counted(total.lower_bound_calls, 'call')} is a lower bound: a count or a rate is missing."
+    if total.sampled_calls:
+        yield f"Traces are sampled ({counted(total.sampled_calls, 'call')}): those that were dropped are in no total."
+    if total.possible_gaps:
+        yield f"Spans may be missing under {counted(total.possible_gaps, 'roll-up')} that report more than their calls."
+    if total.parent_cycles:
+        yield f"A parent cycle was cut at {counted(total.parent_cycles, 'span')}; all calls in it are counted."
+    if total.unknown_usage_calls:
+        yield f"The cost leaves out {counted(total.unknown_usage_calls, 'call')} that reported no usage."
+    if total.unpriced_calls:
+        yield f"The cost leaves out {counted(total.unpriced_calls, 'call')} to models with no rate."

@@ -1,0 +1,1 @@
+"""A made-up company's month of agent traffic, for `spanledger demo`."""

@@ -1,0 +1,243 @@
+"""Counting each call once. The result depends only on the set of spans, never on their order or batching."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from msgspec import Struct, msgpack
+from msgspec.structs import astuple
+
+from spanledger.ledger.rollups import RollUps, judge_rollups
+from spanledger.ledger.tree import Node, Trace, build_tree, inherit
+from spanledger.ledger.twins import Twins, in_order, join_same_response, join_twins
+from spanledger.model.entry import Entry, Kind
+from spanledger.model.span import Span
+from spanledger.model.usage import Usage
+
+T = TypeVar("T")
+
+
+class Counting(Struct):
+    """The entries, not yet priced, and what `explain` needs to say why."""
+
+    entries: list[Entry]
+    nodes: list[Node]
+    twins: Twins
+    rollups: RollUps
+    repeats: set[Node]  # the roll-ups that are not counted
+    settled: set[int]  # ids of the spans whose entries are sealed
+
+
+def count_calls(spans: Iterable[Span]) -> list[Entry]:
+    traces: dict[str, dict[int, Span]] = {}
+    for span in spans:
+        add_span(traces.setdefault(span.trace_id, {}), span)
+    return count_traces(traces.values()).entries
+
+
+def add_span(trace: dict[int, Span], span: Span) -> bool:
+    """Returns whether the trace changed. Of two versions of one span the same one wins, whichever came first."""
+    known = trace.setdefault(span.span_id, span)
+    if known is span:
+        return True
+    if known == span or _precedence(known) > _precedence(span):
+        return False
+    trace[span.span_id] = span
+    return True
+
+
+def _precedence(span: Span) -> tuple[bool, bool, int, bytes]:
+    return span.sealed, span.usage is not None, span.end_ns, msgpack.encode(span, order="deterministic")
+
+
+def count_traces(traces: Iterable[Trace]) -> Counting:
+    trees = [build_tree(trace) for trace in traces]
+    nodes = [node for tree in trees for node in tree]
+    calls = [node for node in nodes if node.span.role == "call"]
+    twins, sums = join_twins(calls)
+
+    rollups = RollUps()
+    candidates = sums | {n for n in nodes if n.span.usage is not None and n.span.role in ("agent", "workflow")}
+    if candidates:
+        for tree in trees:
+            if not candidates.isdisjoint(tree):
+                judge_rollups(tree, candidates, twins, rollups)
+        calls = [node for node in calls if node not in sums]
+    if rollups.counted:
+        covered = {twin for below in rollups.counted.values() for node in below for twin in twins.of(node)}
+        calls = [node for node in calls if node not in covered] + list(rollups.counted)
+        replayed = {twin for node in calls if node.span.gateway_hit for twin in twins.of(node)}
+        join_same_response((node for node in calls if node not in replayed), twins)
+
+    sealed = {node.span.span_id for node in nodes if node.span.sealed}
+    counting = Counting([], nodes, twins, rollups, candidates - rollups.counted.keys(), sealed)
+    _enter_calls(calls, counting)
+    _enter_others(counting)
+    if counting.settled:
+        counting.entries = [entry for entry in counting.entries if entry.span_id not in counting.settled]
+    return counting
+
+
+def home_of(twins: list[Node]) -> Node:
+    """The span that holds the call's entry: in the first service to see it, one inside an agent's run."""
+    service = min(twins, key=in_order).span.origin.service
+    return min(
+        (node for node in twins if node.span.origin.service == service),
+        key=lambda n: (n.context.agent is None, n.context.workflow is None, n.span.usage is None, in_order(n)),
+    )
+
+
+def repeats_tool(node: Node) -> bool:
+    """A tool span directly inside another emitter's, for the same tool, is the same use."""
+    outer = node.parent.span if node.parent else None
+    return (
+        outer is not None
+        and outer.role == "tool"
+        and outer.tool == node.span.tool
+        and outer.origin.emitter != node.span.origin.emitter
+    )
+
+
+def _entry(kind: Kind, node: Node) -> Entry:
+    span = node.span
+    origin = span.origin
+    return Entry(
+        kind,
+        span.trace_id,
+        span.span_id,
+        span.start_ns // 1000,
+        (span.end_ns - span.start_ns) // 1000,
+        origin.service,
+        origin.environment,
+        node.context,
+        node.invocation,
+        span.sampled,
+        span.failed,
+    )
+
+
+def _enter_calls(calls: list[Node], counting: Counting) -> None:
+    sets, hosted, done = counting.twins.sets, counting.rollups.counted, set()
+    for node in calls:
+        twins = sets.get(node)
+        if twins is None:
+            entry = _call_entry(node, node.span)
+        elif twins[0] in done:
+            continue
+        else:
+            done.add(twins[0])
+            entry = _merged_entry(twins)
+            if counting.settled and any(twin.span.sealed for twin in twins):
+                counting.settled.update(twin.span.span_id for twin in twins)
+        if hosted and all(twin in hosted for twin in twins or [node]):
+            entry.summed = True
+            if entry.model is None:
+                entry.provider, entry.model = _only_model(call for twin in twins or [node] for call in hosted[twin])
+        counting.entries.append(entry)
+
+
+def _call_entry(node: Node, report: Span) -> Entry:
+    entry = _entry("gateway_hit" if report.gateway_hit else "failed" if report.failed else "call", node)
+    entry.provider = report.provider
+    entry.model = report.model
+    entry.tier = report.tier
+    entry.response_id = report.response_id
+    entry.usage = report.usage
+    entry.stated_usd = report.stated_usd
+    if report.gateway_hit:
+        entry.saved_usd = report.cache_saved_usd
+    return entry
+
+
+def _merged_entry(twins: list[Node]) -> Entry:
+    """Field by field: the provider SDK's own value, else the largest count or the innermost name."""
+    home = home_of(twins)
+    ordered = sorted(twins, key=in_order)
+    spans = sorted((node.span for node in reversed(ordered)), key=lambda span: not span.origin.provider_sdk)
+    named = min(spans, key=lambda span: (span.model is None, span.model_is_requested))
+    report = Span(
+        "",
+        0,
+        0,
+        0,
+        0,
+        "call",
+        named.origin,
+        usage=_merged_usage(spans),
+        provider=named.provider or _first(span.provider for span in spans),
+        model=named.model,
+        response_id=_first(span.response_id for span in spans),
+        tier=_first(span.tier for span in spans),
+        failed=all(span.failed for span in spans),
+        stated_usd=_first(span.stated_usd for span in spans),
+        gateway_hit=any(span.gateway_hit for span in spans),
+        cache_saved_usd=_first(span.cache_saved_usd for span in spans),
+    )
+    entry = _call_entry(home, report)
+    entry.failed = report.failed
+    entry.time_us = ordered[0].span.start_ns // 1000
+    if home.span.ends_stream:
+        entry.duration_us = home.span.end_ns // 1000 - entry.time_us
+    for node in ordered:
+        if node.context is not home.context:
+            entry.context = inherit(entry.context, node.context)
+    return entry
+
+
+def _merged_usage(spans: list[Span]) -> Usage | None:
+    reports = [span.usage for span in spans if span.usage is not None]
+    if all(usage == reports[0] for usage in reports[1:]):
+        return reports[0] if reports else None
+    counts = _largest(reports)
+    if trusted := [span.usage for span in spans if span.usage is not None and span.origin.provider_sdk]:
+        counts = [other if own is None else own for own, other in zip(_largest(trusted), counts, strict=True)]
+    return Usage(*counts).within_totals()
+
+
+def _largest(reports: list[Usage]) -> list[int | None]:
+    fields = zip(*map(astuple, reports), strict=True)
+    return [max((count for count in counts if count is not None), default=None) for counts in fields]
+
+
+def _first(values: Iterable[T | None]) -> T | None:
+    return next((value for value in values if value is not None), None)
+
+
+def _only_model(calls: Iterable[Node]) -> tuple[str | None, str | None]:
+    models = {(call.span.provider, call.span.model) for call in calls if call.span.model is not None}
+    return models.pop() if len(models) == 1 else (None, None)
+
+
+def _enter_others(counting: Counting) -> None:
+    entries = counting.entries
+    for node in counting.nodes:
+        span = node.span
+        role, entry = span.role, None
+        if role == "tool":
+            if not repeats_tool(node):
+                entry = _entry("tool", node)
+                entry.tool = span.tool
+        elif role == "agent":
+            if node.invocation == span.span_id:
+                entry = _entry("agent", node)
+        elif role == "workflow":
+            entry = _entry("workflow", node)
+        elif role == "retrieval":
+            entry = _entry("retrieval", node)
+            entry.data_source = span.data_source
+        if entry is None and is_marked(span):
+            entry = _entry("mark", node)
+        if entry is not None:
+            entry.record_ids = span.record_ids
+            entries.append(entry)
+        if span.cache_result is not None:
+            entry = _entry("cache_hit" if span.cache_result == "hit" else "cache_miss", node)
+            entry.saved_usd = span.cache_saved_usd if span.cache_result == "hit" else None
+            entries.append(entry)
+        if node.in_cycle:
+            entries.append(_entry("cycle", node))
+    entries += [_entry("gap", node) for node in counting.rollups.gaps]
+
+
+def is_marked(span: Span) -> bool:
+    own = span.context
+    return bool(span.record_ids) or (own is not None and (own.outcome is not None or own.escalated is True))

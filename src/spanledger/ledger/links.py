@@ -1,0 +1,47 @@
+"""Links are a superset of the ways in which `twins` joins spans across traces. The hashes are a stored format."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from xxhash import xxh3_64_intdigest as digest
+
+from spanledger.ledger.twins import CLOCK_SLACK_NS, LONGEST_STREAM_NS, awaits_stream_log
+from spanledger.model.link import Link
+from spanledger.model.model_names import bare_model
+from spanledger.model.span import Span
+
+_STREAM_LOG, _STREAM_REQUEST = 0, 1  # in place of emitters, so that a log matches only requests
+
+
+def links_of(spans: Iterable[Span]) -> list[Link]:
+    links = []
+    for span in spans:
+        usage = span.usage
+        if span.role != "call" and usage is None:
+            continue
+        origin, response_id = span.origin, span.response_id
+        service = _name_key(origin.service or "")
+        tokens = 0 if usage is None else (usage.input_tokens or 0) + 1
+        response_key = id_key = shape_key = None
+        if response_id is not None:
+            id_key = digest(response_id.encode(), service) >> 40
+            if usage is not None:
+                response_key = digest(response_id.encode(), tokens * 1_000_003 + (usage.output_tokens or 0)) >> 24
+        if span.model is not None and span.role == "call":
+            shape_key = (_name_key(bare_model(span.model)) ^ service ^ tokens) & 0xFFFFFF
+        emitter = _name_key(origin.emitter) >> 32
+        start_ms, end_ms = span.start_ns // 10**6, (span.end_ns + CLOCK_SLACK_NS) // 10**6
+        links.append(Link(span.trace_id, response_key, id_key, shape_key, emitter, start_ms, end_ms))
+        if not span.parent_id:
+            stream = (emitter ^ service) & 0xFFFFFF
+            if span.ends_stream:
+                earliest = start_ms - LONGEST_STREAM_NS // 10**6
+                links.append(Link(span.trace_id, None, None, stream, _STREAM_LOG, earliest, end_ms))
+            elif awaits_stream_log(span):
+                links.append(Link(span.trace_id, None, None, stream, _STREAM_REQUEST, start_ms, start_ms))
+    return links
+
+
+@lru_cache(maxsize=4096)
+def _name_key(name: str) -> int:
+    return digest(name.encode())

@@ -1,0 +1,46 @@
+"""The user's price table, read again whenever it changes."""
+
+import logging
+import threading
+from pathlib import Path
+
+from spanledger.model.errors import BadInputError
+from spanledger.prices import PriceBook
+
+log = logging.getLogger(__name__)
+
+
+class PriceFile:
+    """A bad table stops the start. Later it stops nothing: the last good one stays in use, and `fault` says why."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.fault: str | None = None
+        self._reading = threading.Lock()
+        self._version = self._current_version()
+        self._book = PriceBook.load(path)
+
+    def book(self) -> PriceBook:
+        with self._reading:
+            if (version := self._current_version()) != self._version:
+                self._version = version
+                try:
+                    self._book, self.fault = PriceBook.load(self.path), None
+                except BadInputError as error:
+                    self.fault = str(error)
+                    log.warning("Keeping the earlier prices: %s", error)
+            return self._book
+
+    def checked_book(self) -> PriceBook:
+        """For work that is about the table itself, and so must not use an earlier one."""
+        book = self.book()
+        if self.fault is not None:
+            raise BadInputError(self.fault)
+        return book
+
+    def _current_version(self) -> tuple[int, int] | None:
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_mtime_ns, status.st_size

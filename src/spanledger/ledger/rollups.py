@@ -1,0 +1,82 @@
+"""Roll-ups: usage on a span that may only repeat the calls beneath it."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+from spanledger.ledger.tree import Node
+from spanledger.ledger.twins import Twins, input_of
+
+
+class RollUps(Struct):
+    counted: dict[Node, list[Node]] = {}  # the only record of their usage, each with the calls that it stands for
+    gaps: dict[Node, int] = {}  # not counted, though they report this many more input tokens than the calls beneath
+
+
+class _Beneath(Struct):
+    """What lies under a span. All but `input_tokens` stop at its tools, whose calls a hosted agent cannot see."""
+
+    input_tokens: int = 0
+    usage: bool = False
+    sealed_usage: bool = False
+    answered: bool = False
+    failed: bool = False
+
+
+def judge_rollups(tree: list[Node], rollups: set[Node], twins: Twins, verdicts: RollUps) -> None:
+    """Add one trace's roll-ups to `verdicts`. `tree` has ancestors first."""
+    beneath: dict[Node | None, _Beneath] = defaultdict(_Beneath)
+    summed: set[Node] = set()
+    for node in reversed(tree):
+        span = node.span
+        if span.role == "other":
+            continue
+        below, above = beneath[node], beneath[node.parent]
+        reported: int | None = None
+        if node in rollups:
+            reported = _judge(node, below, verdicts)
+        elif span.role == "call":
+            counts = [input_of(twin.span) or 0 for twin in twins.of(node) if twin.span.usage is not None]
+            if counts:
+                reported = 0 if twins.first(node) in summed else max(counts)
+                summed.add(twins.first(node))
+            above.failed |= span.failed
+            above.answered |= not span.failed
+        above.input_tokens += below.input_tokens + (reported or 0)
+        if span.role != "tool":
+            above.usage |= below.usage or reported is not None
+            above.sealed_usage |= below.sealed_usage or (reported is not None and span.sealed)
+            above.answered |= below.answered
+            above.failed |= below.failed
+    _assign_calls(tree, rollups, verdicts)
+
+
+def _judge(node: Node, below: _Beneath, verdicts: RollUps) -> int | None:
+    """Returns the roll-up's input if it counts."""
+    usage = node.span.usage
+    if usage is None or not (usage.input_tokens or usage.output_tokens):
+        return None
+    # A sealed roll-up keeps the verdict that it had, whatever arrives later.
+    repeats = below.sealed_usage if node.span.sealed else below.usage
+    # With nothing but failed calls beneath it, the usage is a total carried over from earlier invocations.
+    if not repeats and (below.answered or not below.failed):
+        verdicts.counted[node] = []
+        return usage.input_tokens or 0
+    if (excess := (usage.input_tokens or 0) - below.input_tokens) > 0:
+        verdicts.gaps[node] = excess
+    return None
+
+
+def _assign_calls(tree: list[Node], rollups: set[Node], verdicts: RollUps) -> None:
+    owners: dict[Node | None, Node] = {}
+    for node in tree:
+        span, owner = node.span, owners.get(node.parent)
+        if owner is None:
+            if node in verdicts.counted:
+                owners[node] = node
+        elif span.role != "tool":
+            owners[node] = owner
+            if verdicts.counted.pop(node, None) is not None or (
+                span.role == "call" and not span.failed and node not in rollups
+            ):
+                verdicts.counted[owner].append(node)

@@ -1,0 +1,112 @@
+"""The thread that keeps the entries up with the journal."""
+
+import logging
+import threading
+
+from spanledger.ledger.price_file import PriceFile
+from spanledger.ledger.settle import settle
+from spanledger.model.errors import UnavailableError
+from spanledger.store import index
+from spanledger.store.store import Store
+
+log = logging.getLogger(__name__)
+
+SPANS_AT_ONCE = 40_000  # bounds the memory of one settlement
+MOST_BACKLOG = 250_000  # a few seconds' work, which is the longest that a report should wait
+_GATHER_SECONDS = 0.4  # each settlement scans the index once, so spans wait a little for company
+_RETRY_SECONDS = 1
+_IDLE_SECONDS = 1
+_IDLE_LOG_BYTES = 1 << 20
+
+
+class Settler:
+    def __init__(self, store: Store, prices: PriceFile) -> None:
+        self._store, self._prices = store, prices
+        self.writing = threading.RLock()  # held by whoever changes entries or stored spans
+        self.fault: str | None = None
+        self._changed = threading.Condition()
+        self._waiting = self._attempts = 0
+        self._stopping = False
+        self._settled = self.backlog = 0
+        self._note_progress()
+        self._thread = threading.Thread(target=self._run, name="settler", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """What is not settled yet stays in the journal for the next start."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
+        self._thread.join()
+
+    def make_room(self, timeout: float) -> None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self.backlog < MOST_BACKLOG, timeout):
+                raise UnavailableError(self.fault or f"{self.backlog:,} spans are waiting to be settled")
+
+    def note_arrival(self, spans: int) -> None:
+        with self._changed:
+            was_idle = self.backlog == 0
+            self.backlog += spans
+            if was_idle or self.backlog >= SPANS_AT_ONCE:
+                self._changed.notify_all()
+
+    def catch_up(self) -> None:
+        """Wait until every span acknowledged before now is in the entries."""
+        target = self._store.journal.last_batch()
+        with self._changed:
+            first_attempt = self._attempts
+            self._waiting += 1
+            try:
+                self._changed.notify_all()
+                while self._settled < target:
+                    if self._stopping or (self.fault is not None and self._attempts > first_attempt):
+                        raise UnavailableError(self.fault or "the ledger is closing")
+                    self._changed.wait()
+            finally:
+                self._waiting -= 1
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                has_work = self._changed.wait_for(lambda: self.backlog > 0 or self._stopping, _IDLE_SECONDS)
+                if has_work:
+                    self._changed.wait_for(self._is_urgent, _GATHER_SECONDS)
+                if self._stopping:
+                    return
+            fault = self._attempt(has_work)
+            with self._changed:
+                self.fault, self._attempts = fault, self._attempts + 1
+                self._changed.notify_all()
+                if fault is not None:
+                    self._changed.wait_for(lambda: self._stopping, _RETRY_SECONDS)
+
+    def _is_urgent(self) -> bool:
+        return self._stopping or self._waiting > 0 or self.backlog >= SPANS_AT_ONCE
+
+    def _attempt(self, has_work: bool) -> str | None:
+        try:
+            with self.writing:
+                if has_work:
+                    self._settle_next()
+                else:
+                    self._store.database.checkpoint(when_log_exceeds=_IDLE_LOG_BYTES)
+        except Exception as error:
+            fault = f"settling is held up: {error}"
+            if fault != self.fault:
+                log.error("%s", fault, exc_info=not isinstance(error, UnavailableError))
+            return fault
+        return None
+
+    def _settle_next(self) -> None:
+        if self.fault is not None:
+            self._note_progress()  # a commit that reported a failure may have gone through
+        if batches := self._store.journal.batches_after(self._settled, SPANS_AT_ONCE):
+            settle(self._store, self._prices.book(), batches)
+        self._note_progress()
+
+    def _note_progress(self) -> None:
+        with self._store.database.transaction() as transaction:
+            settled = index.settled_batch(transaction)
+        with self._changed:
+            self._settled, self.backlog = settled, self._store.journal.spans_after(settled)

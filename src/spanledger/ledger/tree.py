@@ -1,0 +1,92 @@
+"""A trace as a tree of the spans that matter, with the dimensions passed down."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from spanledger.model.span import Context, Span
+
+Trace = Mapping[int, Span]
+
+_NO_CONTEXT = Context()
+
+
+class Node(Struct, gc=False, eq=False):
+    span: Span
+    context: Context  # with what it inherits
+    parent: "Node | None"  # the nearest ancestor whose role is not "other"
+    invocation: int  # see Entry.invocation
+    in_cycle: bool = False
+
+
+def build_tree(trace: Trace) -> list[Node]:
+    """Every span of the trace, each after its ancestors. A span whose parent has not arrived is a root."""
+    nodes: dict[int, Node] = {}
+    # Spans leave as they end, so in reverse most parents come before their children.
+    for span in reversed(list(trace.values())):
+        if span.span_id in nodes:
+            continue
+        above = nodes.get(span.parent_id)
+        if above is not None or span.parent_id not in trace:
+            nodes[span.span_id] = _place(span, above)
+        else:
+            _place_with_ancestors(span, trace, nodes)
+    return list(nodes.values())
+
+
+def _place_with_ancestors(span: Span, trace: Trace, nodes: dict[int, Node]) -> None:
+    path = {span.span_id: span}
+    while span.parent_id in trace and span.parent_id not in nodes:
+        if span.parent_id in path:
+            # Cut the cycle at its lowest id, so that the order of arrival does not matter.
+            ids = list(path)
+            root = trace[min(ids[ids.index(span.parent_id) :])]
+            nodes[root.span_id] = _place(root, None)
+            nodes[root.span_id].in_cycle = True
+            for waiting in reversed(path.values()):
+                if waiting.span_id not in nodes:
+                    _place_with_ancestors(waiting, trace, nodes)
+            return
+        span = trace[span.parent_id]
+        path[span.span_id] = span
+    for span in reversed(path.values()):
+        nodes[span.span_id] = _place(span, nodes.get(span.parent_id))
+
+
+def _place(span: Span, above: Node | None) -> Node:
+    if above is None:
+        context, parent, invocation = _NO_CONTEXT, None, 0
+    else:
+        context, invocation = above.context, above.invocation
+        parent = above.parent if above.span.role == "other" else above
+    if span.origin.context is not None:
+        context = inherit(context, span.origin.context)
+    own = span.context
+    if own is not None:
+        if own.agent is not None and own.agent != context.agent:
+            invocation = 0
+        context = own if context is _NO_CONTEXT else inherit(own, context)
+    # An agent span directly inside one for the same agent is the same invocation, seen by two emitters or two services.
+    if span.role == "agent" and not (invocation and parent is not None and parent.span.role == "agent"):
+        invocation = span.span_id
+    return Node(span, context, parent, invocation)
+
+
+def inherit(own: Context, outer: Context) -> Context:
+    """`own`, filled in from `outer`. A version never passes to another agent or prompt."""
+    agent, prompt, labels = own.agent, own.prompt, own.labels
+    same_agent = agent is None or outer.agent is None or agent == outer.agent
+    same_prompt = prompt is None or outer.prompt is None or prompt == outer.prompt
+    return Context(
+        own.workflow or outer.workflow,
+        agent or outer.agent,
+        own.agent_version or (outer.agent_version if same_agent else None),
+        prompt or outer.prompt,
+        own.prompt_version or (outer.prompt_version if same_prompt else None),
+        own.task or outer.task,
+        own.outcome or outer.outcome,
+        outer.escalated if own.escalated is None else own.escalated,
+        own.user or outer.user,
+        own.conversation or outer.conversation,
+        outer.labels | labels if labels and outer.labels else labels or outer.labels,
+    )

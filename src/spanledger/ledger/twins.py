@@ -1,0 +1,235 @@
+"""Twins: spans that report the same model call."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import combinations
+
+from spanledger.ledger.tree import Node
+from spanledger.model.model_names import bare_model
+from spanledger.model.span import Span
+
+CLOCK_SLACK_NS = 2_000_000  # some emitters round their times to the millisecond
+LONGEST_STREAM_NS = 900 * 10**9
+_MOST_CANDIDATES = 32  # for one span in one round, so that a burst of identical calls is not quadratic
+
+
+class Twins:
+    """Sets of spans that are one call. A span that was never joined takes no room."""
+
+    def __init__(self) -> None:
+        self.sets: dict[Node, list[Node]] = {}
+
+    def of(self, node: Node) -> list[Node]:
+        return self.sets.get(node) or [node]
+
+    def first(self, node: Node) -> Node:
+        """Stands for the node's set, until the next join."""
+        return self.sets[node][0] if node in self.sets else node
+
+    def join(self, one: Node, other: Node) -> None:
+        if self.first(one) is self.first(other):
+            return
+        small, large = self.of(one), self.of(other)
+        if len(small) > len(large):
+            small, large = large, small
+        large += small
+        for node in (large[0], *small):
+            self.sets[node] = large
+
+
+def join_twins(calls: list[Node]) -> tuple[Twins, set[Node]]:
+    """Returns the twins among the calls, and the spans that turn out to be sums of the calls that they wrap.
+
+    Within a trace, `calls` has ancestors first.
+    """
+    twins = Twins()
+    _join_stream_logs(calls, twins)
+    wrapped: dict[Node, list[Node]] = defaultdict(list)
+    for node in reversed(calls):
+        if node.parent is not None and node.parent.span.role == "call":
+            wrapped[node.parent].append(node)
+    wrappers = [(node, wrapped[node]) for node in reversed(calls) if node in wrapped] if wrapped else []
+
+    # A gateway's cache hit repeats the id and counts of the first call, and so does the client's span around it.
+    # Both are set aside before ids are compared.
+    billed = calls
+    if hits := [node for node in calls if node.span.gateway_hit]:
+        _join_wrappers(wrappers, twins)
+        _pair_by_time(calls, twins, hits_only=True)
+        replayed = {twin for hit in hits for twin in twins.of(hit)}
+        billed = [node for node in calls if node not in replayed]
+
+    join_same_response(billed, twins)
+    sums = _join_wrappers(wrappers, twins)
+    _pair_by_time([node for node in calls if node not in sums] if sums else calls, twins, hits_only=False)
+    return twins, sums
+
+
+def join_same_response(nodes: Iterable[Node], twins: Twins) -> None:
+    """An id alone proves nothing, because some proxies repeat one."""
+    seen: dict[Hashable, Node] = {}
+    for node in nodes:
+        span = node.span
+        if span.response_id is not None and (usage := span.usage) is not None:
+            first = seen.setdefault((span.response_id, usage.input_tokens, usage.output_tokens), node)
+            if first is not node:
+                twins.join(first, node)
+
+
+def in_order(node: Node) -> tuple[int, int, str, int]:
+    """Earliest and outermost first, and never a tie."""
+    span = node.span
+    return span.start_ns, -span.end_ns, span.trace_id, span.span_id
+
+
+def input_of(span: Span) -> int | None:
+    return None if span.usage is None else span.usage.input_tokens
+
+
+def model_of(span: Span) -> str | None:
+    return None if span.model is None else bare_model(span.model)
+
+
+def awaits_stream_log(span: Span) -> bool:
+    return span.usage is None and not span.failed and not span.ends_stream
+
+
+def _agreement(one: Span, other: Span) -> int:
+    """On how many of response id, model and input the two agree."""
+    return (
+        (one.response_id is not None and one.response_id == other.response_id)
+        + (one.model is not None and model_of(one) == model_of(other))
+        + (input_of(one) is not None and input_of(one) == input_of(other))
+    )
+
+
+def _ended_alike(one: Span, other: Span) -> bool:
+    """Failures pair only with failures, unless the error came after a reply whose usage both report."""
+    if one.failed == other.failed:
+        return True
+    if one.usage is None or other.usage is None:
+        return False
+    return input_of(one) == input_of(other) and one.usage.output_tokens == other.usage.output_tokens
+
+
+def _join_stream_logs(calls: list[Node], twins: Twins) -> None:
+    """A stream's log completes the latest request without usage under the same parent."""
+    logs = [node for node in calls if node.span.ends_stream]
+    if not logs:
+        return
+    waiting: dict[Hashable, list[Node]] = defaultdict(list)
+    requests = [node for node in calls if awaits_stream_log(node.span)]
+    for node in sorted(requests + logs, key=lambda node: (node.span.start_ns, node.span.ends_stream, in_order(node))):
+        span = node.span
+        siblings = waiting[span.origin.service, span.origin.emitter, span.parent_id and (span.trace_id, span.parent_id)]
+        if not span.ends_stream:
+            siblings.append(node)
+        elif siblings and span.start_ns - siblings[-1].span.start_ns <= LONGEST_STREAM_NS:
+            twins.join(siblings.pop(), node)
+
+
+def _join_wrappers(wrappers: list[tuple[Node, list[Node]]], twins: Twins) -> set[Node]:
+    """Join each span with the one call that it wraps. Returns those that sum up several. Innermost come first."""
+    sums: list[Node] = []
+    for wrapper, children in wrappers:
+        outer = wrapper.span
+        inner = [child for child in children if _ended_alike(outer, child.span)]
+        distinct = {twins.first(child) for child in inner}
+        if not distinct or twins.first(wrapper) in distinct:
+            continue
+        says_nothing = outer.usage is None and outer.model is None
+        related = says_nothing or any(_agreement(outer, child.span) for child in inner)
+        if len(distinct) == 1:
+            if related:
+                twins.join(wrapper, inner[0])
+        elif related or outer.usage is None or input_of(outer) == _total_input(distinct, twins):
+            sums.append(wrapper)
+    return {twin for wrapper in sums for twin in twins.of(wrapper)}
+
+
+def _total_input(calls: Iterable[Node], twins: Twins) -> int:
+    return sum(max(input_of(twin.span) or 0 for twin in twins.of(call)) for call in calls)
+
+
+def _pair_by_time(calls: list[Node], twins: Twins, *, hits_only: bool) -> None:
+    """Spans of two emitters in one service pair off, closest first, if one's time contains the other's."""
+    emitters: dict[str | None, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
+    for node in calls:
+        origin = node.span.origin
+        emitters[origin.service][origin.emitter].append(node)
+    for by_emitter in emitters.values():
+        for one, other in combinations(sorted(by_emitter), 2):
+            while _pair_off(by_emitter[one], by_emitter[other], twins, hits_only=hits_only):
+                pass
+
+
+def _pair_off(ones: list[Node], others: list[Node], twins: Twins, *, hits_only: bool) -> bool:
+    """One round between two emitters. Returns whether another round could find more."""
+    one_emitter, other_emitter = ones[0].span.origin.emitter, others[0].span.origin.emitter
+    if len(ones) > len(others):
+        return _pair_off(others, ones, twins, hits_only=hits_only)
+
+    def lacks(node: Node, emitter: str) -> bool:
+        return node not in twins.sets or all(twin.span.origin.emitter != emitter for twin in twins.sets[node])
+
+    left = _by_likeness(node for node in ones if lacks(node, other_emitter))
+    right = _by_likeness(node for node in others if lacks(node, one_emitter)) if left else {}
+    crowded, pairs = False, []
+    for key in left.keys() & right.keys():
+        sides = sorted(left[key], key=in_order), sorted(right[key], key=in_order)
+        crowded |= max(map(len, sides)) > _MOST_CANDIDATES
+        pairs += [*_containing(*sides), *_containing(*reversed(sides))]
+    joined = False
+    for outer, inner in sorted(pairs, key=_closeness):
+        if hits_only and not any(twin.span.gateway_hit for node in (outer, inner) for twin in twins.of(node)):
+            continue
+        if _may_pair(outer.span, inner.span) and all(lacks(inner, t.span.origin.emitter) for t in twins.of(outer)):
+            twins.join(outer, inner)
+            joined = True
+    return joined and crowded
+
+
+def _by_likeness(nodes: Iterable[Node]) -> dict[Hashable, list[Node]]:
+    """Two spans that agree on two of id, model and input share one of these keys."""
+    alike: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in nodes:
+        span = node.span
+        if span.response_id is not None:
+            alike[span.response_id].append(node)
+        if span.model is not None:
+            alike[model_of(span), input_of(span)].append(node)
+    return alike
+
+
+def _containing(outers: list[Node], inners: list[Node]) -> Iterator[tuple[Node, Node]]:
+    starts = [node.span.start_ns for node in inners]
+    for rank, outer in enumerate(outers):
+        end = outer.span.end_ns + CLOCK_SLACK_NS
+        low, high = bisect_left(starts, outer.span.start_ns - CLOCK_SLACK_NS), bisect_right(starts, end)
+        # In a burst, the n-th span of one emitter is most likely the n-th of the other.
+        low = max(low, min(rank - _MOST_CANDIDATES // 2, high - _MOST_CANDIDATES))
+        for inner in inners[low : min(high, low + _MOST_CANDIDATES)]:
+            if inner.span.end_ns <= end:
+                yield outer, inner
+
+
+def _closeness(pair: tuple[Node, Node]) -> tuple[int, int, object, object]:
+    outer, inner = pair[0].span, pair[1].span
+    distance = abs(inner.start_ns - outer.start_ns) + abs(outer.end_ns - inner.end_ns)
+    return -_agreement(outer, inner), distance, in_order(pair[0]), in_order(pair[1])
+
+
+def _may_pair(one: Span, other: Span) -> bool:
+    if not _ended_alike(one, other):
+        return False
+    if one.usage is None and other.usage is None:
+        return _agreement(one, other) >= 1
+    other_reply = (
+        None not in (one.response_id, other.response_id)
+        and one.response_id != other.response_id
+        and one.usage is not None
+        and other.usage is not None
+        and one.usage.output_tokens != other.usage.output_tokens
+    )
+    return _agreement(one, other) >= 2 and not other_reply

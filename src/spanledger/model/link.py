@@ -1,0 +1,15 @@
+"""What is indexed of a call's span, to find the traces that may hold its twins."""
+
+from msgspec import Struct
+
+
+class Link(Struct, gc=False):
+    """The keys are short hashes. A false match only brings another trace into the count, which decides."""
+
+    trace_id: str
+    response_key: int | None  # equal keys match at any time
+    id_key: int | None  # these two match between different emitters, where the times overlap
+    shape_key: int | None
+    emitter_key: int
+    start_ms: int
+    end_ms: int

@@ -1,0 +1,93 @@
+"""Time as users name it: zones, moments, and the hours, days, weeks and months of a zone."""
+
+import re
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import Literal, get_args
+from zoneinfo import ZoneInfo, available_timezones
+
+from spanledger.model.errors import BadInputError
+
+Period = Literal["hour", "day", "week", "month"]
+PERIODS: tuple[Period, ...] = get_args(Period)
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_AGO = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def time_zone(name: str) -> tzinfo:
+    if name.upper() == "UTC":
+        return UTC
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        for known in available_timezones():
+            if known.lower() == name.lower():
+                return ZoneInfo(known)
+    raise BadInputError(f"unknown time zone {name!r}: use a name such as Europe/Paris or UTC")
+
+
+def to_us(moment: datetime) -> int:
+    return (moment - EPOCH) // _MICROSECOND
+
+
+def from_us(time_us: int, zone: tzinfo = UTC) -> datetime:
+    return (EPOCH + timedelta(microseconds=time_us)).astimezone(zone)
+
+
+def parse_moment(text: str, zone: tzinfo, what: str) -> datetime:
+    """A month, a date, a date and time (in `zone` unless it names an offset), `today`, or a time ago such as `7d`."""
+    word, now = text.strip().lower(), datetime.now(zone)
+    try:
+        if word in ("today", "yesterday"):
+            return now.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=word == "yesterday")
+        if ago := re.fullmatch(r"(\d+) ?([mhdw])", word):
+            moment = (now.astimezone(UTC) - timedelta(**{_AGO[ago[2]]: int(ago[1])})).astimezone(zone)
+        elif day := re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", word):
+            moment = datetime(int(day[1]), int(day[2]), int(day[3] or 1), tzinfo=zone)
+        else:
+            moment = datetime.fromisoformat(word.upper())
+        if 1 < moment.year < 9999:
+            return moment if moment.tzinfo else moment.replace(tzinfo=zone)
+    except (ValueError, OverflowError):
+        pass
+    raise BadInputError(f"{what}: cannot read {text!r} as a time. Write 2026-12, 2026-12-15, 2026-12-15T09:30 or 7d")
+
+
+def period_around(moment: datetime, period: Period, zone: tzinfo) -> tuple[datetime, datetime]:
+    """The start of the period that holds the moment, and the start of the next. Weeks start on Monday."""
+    local = moment.astimezone(zone)
+    if period == "hour":
+        start = local.replace(minute=0, second=0, microsecond=0)
+        return start, (start.astimezone(UTC) + timedelta(hours=1)).astimezone(zone)
+    first = local.date()
+    if period == "month":
+        first = first.replace(day=1)
+        following = (first + timedelta(days=31)).replace(day=1)
+    else:
+        first -= timedelta(days=first.weekday() if period == "week" else 0)
+        following = first + timedelta(days=7 if period == "week" else 1)
+    return midnight(first, zone), midnight(following, zone)
+
+
+def midnight(day: date, zone: tzinfo) -> datetime:
+    return datetime(day.year, day.month, day.day, tzinfo=zone)
+
+
+def offset_changes(zone: tzinfo, first_us: int, last_us: int) -> list[tuple[int, int]]:
+    """(from when, offset from UTC) for each offset that the zone has between two times, all in microseconds."""
+
+    def offset(second: int) -> int:
+        return (from_us(second * 10**6, zone).utcoffset() or timedelta()) // _MICROSECOND
+
+    week, second = 7 * 86400, first_us // 10**6
+    changes = [(first_us, offset(second))]
+    while second * 10**6 < last_us:
+        ahead = second + week
+        if offset(ahead) != changes[-1][1]:
+            while ahead - second > 1:
+                middle = (second + ahead) // 2
+                second, ahead = (middle, ahead) if offset(middle) == changes[-1][1] else (second, middle)
+            changes.append((ahead * 10**6, offset(ahead)))
+        second = ahead
+    return changes

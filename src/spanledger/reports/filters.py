@@ -1,0 +1,69 @@
+"""Groupings and filters as users type them, in an option or a URL."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from msgspec import Struct
+
+from spanledger.model.errors import BadInputError
+from spanledger.model.keys import LABEL_PREFIX
+from spanledger.model.periods import PERIODS, parse_moment, time_zone, to_us
+from spanledger.model.selection import DIMENSIONS, Condition, Selection
+from spanledger.settings import Settings
+from spanledger.store.database import Transaction
+from spanledger.store.query import has_label, label_names
+
+_OTHER_NAMES = {"agent_version": "version", "trace": "run", "trace_id": "run", "env": "environment", "date": "day"}
+_MOST_TERMS = 100
+
+
+class Filter(Struct, kw_only=True, forbid_unknown_fields=True):
+    since: str | None = None
+    until: str | None = None  # not included
+    where: list[str] = []  # `key=value` or `key!=value`; one key with several values means any of them
+    tz: str | None = None
+
+
+def select(transaction: Transaction, settings: Settings, wanted: Filter) -> Selection:
+    zone = time_zone(wanted.tz or settings.time_zone)
+    since = to_us(parse_moment(wanted.since, zone, "since")) if wanted.since else None
+    until = to_us(parse_moment(wanted.until, zone, "until")) if wanted.until else None
+    if since is not None and until is not None and until <= since:
+        raise BadInputError(f"until ({wanted.until}) is not included, so it must be after since ({wanted.since})")
+    if len(wanted.where) > _MOST_TERMS:
+        raise BadInputError(f"where: {len(wanted.where)} conditions are more than the limit of {_MOST_TERMS}")
+    values: dict[tuple[str, bool], list[str | None]] = defaultdict(list)
+    for text in filter(None, wanted.where):
+        if not (parts := re.fullmatch(r"([^=]+?)(!?)=(.*)", text, re.DOTALL)):
+            raise BadInputError(f"where: write {text!r} as key=value, for example agent=recon-agent")
+        values[dimension(transaction, parts[1], "where"), bool(parts[2])].append(parts[3].strip() or None)
+    conditions = tuple(Condition(name, tuple(any_of), negated) for (name, negated), any_of in values.items())
+    return Selection(since, until, conditions, zone=zone)
+
+
+def split_names(lists: Iterable[str]) -> list[str]:
+    """`a,b` and `a` then `b` are the same."""
+    names = list(dict.fromkeys(name.strip() for text in lists for name in text.split(",") if name.strip()))
+    if len(names) > _MOST_TERMS:
+        raise BadInputError(f"{len(names)} names are more than the limit of {_MOST_TERMS}")
+    return names
+
+
+def dimension(transaction: Transaction, typed: str, what: str) -> str:
+    """The dimension that a user means. A label may go without `label.` where no dimension has its name."""
+    typed = typed.strip()
+    name = re.sub(r"[-. ]", "_", typed.lower())
+    name = _OTHER_NAMES.get(name, name)
+    if name in DIMENSIONS or name in PERIODS:
+        return name
+    if typed.isprintable():
+        if typed.lower().startswith(LABEL_PREFIX):
+            return LABEL_PREFIX + typed[len(LABEL_PREFIX) :]
+        if has_label(transaction, typed):
+            return LABEL_PREFIX + typed
+    known = [*PERIODS, *DIMENSIONS, *label_names(transaction)]
+    close = get_close_matches(name, known, n=1)
+    hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}, or label.NAME."
+    raise BadInputError(f"{what}: {typed[:80]!r} is neither a dimension nor a label in this ledger. {hint}")

@@ -1,0 +1,96 @@
+"""The report: totals, grouped by any dimensions."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import asdict, replace
+
+from spanledger.books import Books
+from spanledger.ledger.intake import REJECTED
+from spanledger.model.entry import Kind
+from spanledger.model.errors import BadInputError
+from spanledger.model.periods import PERIODS, from_us
+from spanledger.model.selection import Selection
+from spanledger.prices import lines_to_add
+from spanledger.reports.filters import Filter, dimension, select, split_names
+from spanledger.reports.totals import MEASURED, Totals, add_up, totals_of
+from spanledger.store.database import Transaction
+from spanledger.store.query import UNPRICED, aggregate
+
+REPORTED_KINDS: tuple[Kind, ...] = ("call", "failed", "gateway_hit", "tool", "cache_hit", "cache_miss", "gap", "cycle")
+_MOST_UNPRICED = 50
+
+
+class ReportQuery(Filter):
+    by: list[str] = field(default_factory=lambda: ["agent"])
+    limit: Annotated[int, Meta(ge=1, le=10**9)] | None = None  # only the costliest rows; the total is still of all
+
+
+class UnpricedModel(Struct):
+    provider: str | None
+    model: str | None
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    lines_to_add: str | None
+
+
+class Report(Struct):
+    by: list[str]
+    since: datetime | None
+    until: datetime | None
+    time_zone: str
+    rows: list[dict[str, Any]]  # the dimensions, then the fields of Totals
+    total: Totals
+    more_rows: bool
+    unpriced_models: list[UnpricedModel]
+    rejected_spans: int  # at intake, at any time: they have no date to filter by
+    prices_fault: str | None
+
+
+def build_report(books: Books, query: ReportQuery) -> Report:
+    names = split_names(query.by)
+    if clash := set(names).intersection(Totals.__struct_fields__):
+        raise BadInputError(f"by: {min(clash)} is a figure, not a dimension. For a label, write label.{min(clash)}")
+    with books.reading() as transaction:
+        selection = replace(select(transaction, books.settings, query), kinds=REPORTED_KINDS)
+        by = [dimension(transaction, name, "by") for name in names]
+        rows = aggregate(transaction, selection, by, MEASURED, costliest=query.limit and query.limit + 1)
+        more_rows = query.limit is not None and len(rows) > query.limit
+        total = add_up(aggregate(transaction, selection, [], MEASURED) if more_rows else rows)
+        unpriced = unpriced_models(transaction, selection) if total.unpriced_calls else []
+    groups = [(row[: len(by)], totals_of(row[len(by) :])) for row in rows[: query.limit] if by]
+    _sort(groups, by)
+    books.prices.book()
+    return Report(
+        by=names,
+        since=None if selection.since_us is None else from_us(selection.since_us, selection.zone),
+        until=None if selection.until_us is None else from_us(selection.until_us, selection.zone),
+        time_zone=str(selection.zone),
+        rows=[dict(zip(names, keys, strict=True)) | asdict(totals) for keys, totals in groups],
+        total=total,
+        more_rows=more_rows,
+        unpriced_models=unpriced,
+        rejected_spans=sum(books.store.journal.tallies().get(REJECTED, {}).values()),
+        prices_fault=books.prices.fault,
+    )
+
+
+def _sort(groups: list[tuple[tuple[Any, ...], Totals]], by: list[str]) -> None:
+    """In time, then the costliest first, then by name."""
+    groups.sort(key=lambda group: (-group[1].cost_usd, [key or "" for key in group[0]]))
+    for position, name in reversed(list(enumerate(by))):
+        if name in PERIODS:
+            order = datetime.fromisoformat if name == "hour" else str
+            groups.sort(key=lambda group: order(group[0][position]))
+
+
+def unpriced_models(transaction: Transaction, selection: Selection) -> list[UnpricedModel]:
+    """Those with the most tokens first."""
+    measures = ["unpriced_calls", "input_tokens", "output_tokens"]
+    rows = aggregate(transaction, selection, ["provider", "model"], measures, costliest=_MOST_UNPRICED, only=UNPRICED)
+    return [
+        UnpricedModel(provider, model, calls, inputs, outputs, model and lines_to_add(provider, model))
+        for provider, model, calls, inputs, outputs in rows
+    ]

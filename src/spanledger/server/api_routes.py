@@ -1,0 +1,65 @@
+"""The operations over HTTP: a JSON body by POST, or for those that only read, a query string by GET."""
+
+from functools import partial
+from typing import Any, TypeVar, get_origin
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from spanledger.api.operation import Operation, all_operations, encode_json
+from spanledger.books import Books
+from spanledger.model.errors import BadInputError
+from spanledger.otlp import MAX_BODY_BYTES
+from spanledger.server.bodies import Bodies
+from spanledger.server.responses import JSON, describe, failure, media_type
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+_MOST_BYTES = MAX_BODY_BYTES * 3 // 2  # the largest OTLP request, in base64
+
+
+def api_routes(books: Books, bodies: Bodies) -> list[Route]:
+    async def answer(operation: Operation[Any, Any], query_type: Any, request: Request) -> Response:
+        def run(body: bytes) -> bytes:
+            query = _from_json(body, query_type) if body else from_parameters(request.query_params, query_type)
+            return encode_json(operation.run(books, query))
+
+        if request.method == "POST" and media_type(request.headers) != JSON:
+            return failure(415, f"the content type must be {JSON}", request.headers)
+        try:
+            async with bodies.read(request, _MOST_BYTES) as body:
+                return Response(await run_in_threadpool(run, body), media_type=JSON)
+        except Exception as error:
+            return failure(*describe(error), request.headers)
+
+    return [
+        Route(
+            operation.path,
+            partial(answer, operation, operation.query_type),
+            methods=["GET", "POST"] if operation.access == "read" else ["POST"],
+        )
+        for operation in all_operations()
+    ]
+
+
+def from_parameters(parameters: QueryParams, query_type: type[S]) -> S:
+    """A parameter that is given several times fills a list."""
+    if not (isinstance(query_type, type) and issubclass(query_type, msgspec.Struct)):
+        raise BadInputError("the request needs a JSON body")
+    lists = {field.encode_name for field in msgspec.structs.fields(query_type) if get_origin(field.type) is list}
+    values = {key: parameters.getlist(key) if key in lists else parameters[key] for key in parameters}
+    try:
+        return msgspec.convert(values, query_type, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInputError(f"bad parameter: {error}") from error
+
+
+def _from_json(body: bytes, query_type: Any) -> Any:
+    try:
+        return msgspec.json.decode(body, type=query_type)
+    except (ValueError, RecursionError) as error:
+        raise BadInputError(f"bad request body: {error}") from error

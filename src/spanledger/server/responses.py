@@ -1,0 +1,35 @@
+"""Failures as HTTP answers. The status tells an exporter whether to send its batch again."""
+
+import logging
+
+from google.rpc.status_pb2 import Status
+from starlette.datastructures import Headers
+from starlette.responses import Response
+
+from spanledger.api.operation import encode_json, status_of
+from spanledger.model.errors import SpanledgerError
+
+log = logging.getLogger(__name__)
+
+PROTOBUF, JSON = "application/x-protobuf", "application/json"
+_EXTRA_HEADERS = {401: {"WWW-Authenticate": 'Basic realm="spanledger"'}, 503: {"Retry-After": "1"}}
+
+
+def media_type(headers: Headers) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def failure(status: int, message: str, request_headers: Headers) -> Response:
+    """A `google.rpc.Status`, in the encoding of the request."""
+    message = message.encode(errors="replace").decode()
+    if media_type(request_headers) == PROTOBUF:
+        return Response(Status(message=message).SerializeToString(), status, _EXTRA_HEADERS.get(status), PROTOBUF)
+    return Response(encode_json({"message": message}), status, _EXTRA_HEADERS.get(status), JSON)
+
+
+def describe(error: Exception) -> tuple[int, str]:
+    """Never 500, on which exporters drop the batch."""
+    if isinstance(error, SpanledgerError):
+        return status_of(error), str(error)
+    log.error("A request failed", exc_info=error)
+    return 503, f"the request failed with {type(error).__name__}; the server's log has the details"

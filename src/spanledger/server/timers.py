@@ -1,0 +1,49 @@
+"""Work that the server does on a timer. Each module of `server.jobs` lists its own in a function `jobs(books)`."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pkgutil import iter_modules
+
+from msgspec import Struct
+
+from spanledger.books import Books
+from spanledger.model.errors import SpanledgerError
+
+log = logging.getLogger(__name__)
+
+
+class Job(Struct):
+    name: str
+    every_seconds: float
+    run: Callable[[], object]
+    first_after_seconds: float = 5  # so that it never slows the start
+
+
+@contextmanager
+def running_jobs(books: Books) -> Iterator[None]:
+    package = import_module("spanledger.server.jobs")
+    modules = [import_module(f"{package.__name__}.{module.name}") for module in iter_modules(package.__path__)]
+    stopping = threading.Event()
+    jobs: list[Job] = [job for module in modules for job in module.jobs(books)]
+    threads = [threading.Thread(target=_repeat, args=(job, stopping), name=job.name) for job in jobs]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        for thread in threads:
+            thread.join()
+
+
+def _repeat(job: Job, stopping: threading.Event) -> None:
+    pause = min(job.first_after_seconds, job.every_seconds)
+    while not stopping.wait(pause):
+        pause = job.every_seconds
+        try:
+            job.run()
+        except Exception as error:
+            log.error("%s failed: %s", job.name, error, exc_info=not isinstance(error, SpanledgerError))

@@ -1,0 +1,9 @@
+from spanledger.settings.section import Section
+
+
+class AuditSettings(Section):
+    pass
+
+
+class RetentionSettings(Section):
+    pass

@@ -1,0 +1,5 @@
+from spanledger.settings.section import Section
+
+
+class CostSettings(Section):
+    pass

@@ -1,0 +1,33 @@
+"""Spans as the journal holds them: grouped by trace, so that one trace can be read without decoding the others."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping
+
+import zstandard
+from msgspec import Raw, msgpack
+
+from spanledger.model.span import Span
+
+Traces = dict[str, list[Span]]
+
+_decode_all = msgpack.Decoder(Traces).decode
+_decode_outline = msgpack.Decoder(dict[str, Raw]).decode
+_decode_trace = msgpack.Decoder(list[Span]).decode
+
+
+def by_trace(spans: Iterable[Span]) -> Traces:
+    traces: Traces = defaultdict(list)
+    for span in spans:
+        traces[span.trace_id].append(span)
+    return traces
+
+
+def pack(traces: Mapping[str, list[Span]]) -> bytes:
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(msgpack.encode(traces))
+
+
+def unpack(body: bytes, only: Container[str] | None = None) -> Traces:
+    data = zstandard.decompress(body)
+    if only is None:
+        return _decode_all(data)
+    return {trace_id: _decode_trace(raw) for trace_id, raw in _decode_outline(data).items() if trace_id in only}

@@ -1,0 +1,119 @@
+"""The DuckDB file: connections, transactions, and the way in for many rows at once."""
+
+import shutil
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from msgspec import json
+
+from spanledger.model.errors import UnavailableError
+from spanledger.store.migrate import APPLIED_QUERY, APPLIED_TABLE, pending_migrations
+
+Parameters = Sequence[object] | Mapping[str, object]
+
+_encode_lines = json.Encoder().encode_lines
+_STORE_FAILURES = (duckdb.OperationalError, duckdb.FatalException, duckdb.ConnectionException, OSError)
+
+
+class Transaction:
+    """Sees one state of the tables throughout. For one thread."""
+
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, scratch: Iterator[Path]) -> None:
+        self._cursor, self._scratch = cursor, scratch
+
+    def run(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
+        return self._cursor.execute(sql, parameters).fetchall()
+
+    def stream(self, sql: str, parameters: Parameters = (), rows: int = 20_000) -> Iterator[list[tuple[Any, ...]]]:
+        """The result in pieces. Nothing else may run in this transaction until the last one."""
+        result = self._cursor.execute(sql, parameters)
+        while piece := result.fetchmany(rows):
+            yield piece
+
+    @contextmanager
+    def rows(self, rows: Sequence[object], columns: Mapping[str, str]) -> Iterator[str]:
+        """Structs or dicts as a table, to be named in a FROM clause.
+
+        They go through a file of JSON lines, which DuckDB reads ten times faster than any parameter, and off the GIL.
+        """
+        path = next(self._scratch)
+        try:
+            path.write_bytes(_encode_lines(rows))
+            types = ", ".join(f"{quote(name)}: {quote(kind)}" for name, kind in columns.items())
+            yield f"read_json({quote(str(path))}, format = 'newline_delimited', columns = {{{types}}})"
+        finally:
+            path.unlink(missing_ok=True)
+
+
+class Database:
+    def __init__(self, path: Path, memory_mb: int) -> None:
+        self._path, self._memory_mb = path, memory_mb
+        self._scratch = path.resolve().with_name("scratch")
+        self._numbers = count()
+        self._opening = threading.Lock()
+        self._connection: duckdb.DuckDBPyConnection | None = None
+        with self._cursor() as cursor:
+            cursor.execute(APPLIED_TABLE)
+            for script in pending_migrations("duckdb", {row[0] for row in cursor.execute(APPLIED_QUERY).fetchall()}):
+                cursor.execute(script)
+
+    def close(self) -> None:
+        with self._opening:
+            connection, self._connection = self._connection, None
+            if connection is not None:
+                # What a failed last checkpoint leaves in the write-ahead log is replayed at the next start.
+                with suppress(*_STORE_FAILURES):
+                    connection.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """Commits at the end of the block, unless it raises."""
+        with self._cursor() as cursor:
+            cursor.begin()
+            yield Transaction(cursor, (self._scratch / f"{number}.jsonl" for number in self._numbers))
+            cursor.commit()
+
+    def checkpoint(self, when_log_exceeds: int = 0) -> None:
+        """Fold the write-ahead log into the file, where rows take a tenth of the room."""
+        with suppress(FileNotFoundError):
+            if self._path.with_name(f"{self._path.name}.wal").stat().st_size > when_log_exceeds:
+                with self._cursor() as cursor:
+                    cursor.execute("CHECKPOINT")
+
+    @contextmanager
+    def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        try:
+            with self._opening:
+                self._connection = self._connection or self._connect()
+                cursor = self._connection.cursor()
+            with cursor:
+                yield cursor
+        except _STORE_FAILURES as error:
+            if isinstance(error, duckdb.FatalException):
+                self.close()  # after a failed checkpoint DuckDB serves nothing until it is opened again
+            raise UnavailableError(f"cannot use {self._path}: {str(error).splitlines()[0]}") from error
+
+    def _connect(self) -> duckdb.DuckDBPyConnection:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.mkdir(exist_ok=True)
+        return duckdb.connect(
+            self._path,
+            config={
+                "storage_compatibility_version": "v2.0.0",
+                "memory_limit": f"{self._memory_mb}MB",
+                "checkpoint_threshold": "96MB",
+                "temp_directory": str(self._scratch / "spill"),
+                "autoinstall_known_extensions": False,
+                "python_enable_replacements": False,
+            },
+        )
+
+
+def quote(text: str) -> str:
+    """An SQL string, for the few places where DuckDB takes no parameter."""
+    return "'" + text.replace("'", "''") + "'"

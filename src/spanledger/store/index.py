@@ -1,0 +1,75 @@
+"""The way to earlier spans: which batches hold a trace, and which traces may hold a call's twin."""
+
+from collections.abc import Collection, Sequence
+
+from spanledger.model.link import Link
+from spanledger.store.database import Transaction
+from spanledger.store.entries import TRACE_HEX, TRACE_LIST
+
+_LINK_TYPES = {
+    "trace_id": "UUID",
+    "response_key": "BIGINT",
+    "id_key": "INTEGER",
+    "shape_key": "INTEGER",
+    "emitter_key": "UINTEGER",
+    "start_ms": "BIGINT",
+    "end_ms": "BIGINT",
+}
+
+_LINKED_TRACES = """
+WITH probe AS MATERIALIZED (SELECT * FROM {probe}),
+near AS MATERIALIZED (
+    SELECT * FROM links WHERE start_ms <= $last AND end_ms >= $first AND emitter_key != $only_emitter
+)
+SELECT {trace_hex} FROM (
+    SELECT trace_id FROM links WHERE response_key IN (SELECT response_key FROM probe)
+    UNION SELECT near.trace_id FROM near JOIN probe USING (id_key) WHERE {overlap}
+    UNION SELECT near.trace_id FROM near JOIN probe USING (shape_key) WHERE {overlap}
+)"""
+_OVERLAP = "near.emitter_key != probe.emitter_key AND near.start_ms <= probe.end_ms AND near.end_ms >= probe.start_ms"
+
+
+def settled_batch(transaction: Transaction) -> int:
+    return int(transaction.run("SELECT settled_batch FROM progress")[0][0])
+
+
+def mark_settled(transaction: Transaction, batch: int) -> None:
+    transaction.run("UPDATE progress SET settled_batch = ?", [batch])
+
+
+def batches_of(transaction: Transaction, traces: Collection[str]) -> list[int]:
+    if not traces:
+        return []
+    query = f"SELECT DISTINCT batch FROM trace_batches WHERE trace_id IN {TRACE_LIST} ORDER BY batch"
+    return [batch for (batch,) in transaction.run(query, {"traces": ",".join(traces)})]
+
+
+def add_places(transaction: Transaction, places: Sequence[tuple[str, int]]) -> None:
+    """Record each (trace id, batch)."""
+    if places:
+        transaction.run(
+            "INSERT INTO trace_batches SELECT unnest(string_split(?, ',')), unnest(string_split(?, ','))",
+            [",".join([trace for trace, _ in places]), ",".join([str(batch) for _, batch in places])],
+        )
+
+
+def drop_traces(transaction: Transaction, traces: Collection[str]) -> None:
+    if traces:
+        transaction.run(f"DELETE FROM trace_batches WHERE trace_id IN {TRACE_LIST}", {"traces": ",".join(traces)})
+
+
+def linked_traces(transaction: Transaction, links: Sequence[Link], *, then_add: bool = False) -> set[str]:
+    """The traces that hold a stored link which matches one of these."""
+    if not links:
+        return set()
+    emitters = {link.emitter_key for link in links}
+    bounds = {
+        "first": min([link.start_ms for link in links]),
+        "last": max([link.end_ms for link in links]),
+        "only_emitter": emitters.pop() if len(emitters) == 1 else -1,
+    }
+    with transaction.rows(links, _LINK_TYPES) as table:
+        rows = transaction.run(_LINKED_TRACES.format(probe=table, trace_hex=TRACE_HEX, overlap=_OVERLAP), bounds)
+        if then_add:
+            transaction.run(f"INSERT INTO links SELECT * FROM {table}")
+    return {trace for (trace,) in rows}

@@ -1,0 +1,138 @@
+"""The journal: every span received, in the order of its commit. A span is acknowledged once it is here.
+
+It is SQLite because a commit there is one append and one fsync, and never waits for a DuckDB checkpoint.
+"""
+
+import sqlite3
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from spanledger.model.errors import UnavailableError
+from spanledger.model.span import Span
+from spanledger.store.batches import Traces, by_trace, pack
+from spanledger.store.migrate import APPLIED_QUERY, APPLIED_TABLE, pending_migrations
+
+Tallies = Counter[tuple[str, str]]  # (topic, name) to count
+
+_BATCH_SPANS = 1024  # a look-up decompresses a whole batch, so they stay small
+_ADD_TALLY = "INSERT INTO tallies VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._writing, self._reading, self._queueing = threading.Lock(), threading.Lock(), threading.Lock()
+        self._queue: list[tuple[list[Span], Tallies, Future[None]]] = []
+        with self._translated_errors():
+            self._writer = self._connect()
+            self._writer.execute(APPLIED_TABLE)
+            for script in pending_migrations("sqlite", {number for (number,) in self._writer.execute(APPLIED_QUERY)}):
+                self._writer.executescript(script)
+            self._reader = self._connect()
+
+    def close(self) -> None:
+        with self._writing, self._reading:
+            self._reader.close()
+            self._writer.close()
+
+    def append(self, spans: list[Span], tallies: Tallies) -> None:
+        """Returns once the spans are on disk. Callers that arrive during a commit share the next one."""
+        committed: Future[None] = Future()
+        with self._queueing:
+            self._queue.append((spans, tallies, committed))
+        with self._writing:
+            if not committed.done():
+                self._commit_queue()
+        committed.result()
+
+    def _commit_queue(self) -> None:
+        with self._queueing:
+            queue, self._queue = self._queue, []
+        try:
+            spans = [span for waiting, _, _ in queue for span in waiting]
+            tallies: Tallies = Counter()
+            for _, counts, _ in queue:
+                tallies.update(counts)
+            chunks = (spans[start : start + _BATCH_SPANS] for start in range(0, len(spans), _BATCH_SPANS))
+            rows = [(int(time.time()), len(chunk), pack(by_trace(chunk))) for chunk in chunks]
+            with self._transaction() as writer:
+                writer.executemany("INSERT INTO batches (received_at, spans, body) VALUES (?, ?, ?)", rows)
+                writer.executemany(_ADD_TALLY, [(*key, count) for key, count in tallies.items()])
+        except Exception as error:
+            for _, _, committed in queue:
+                committed.set_exception(error)
+        else:
+            for _, _, committed in queue:
+                committed.set_result(None)
+
+    def last_batch(self) -> int:
+        return int(self._read("SELECT coalesce(max(id), 0) FROM batches")[0][0])
+
+    def spans_after(self, batch: int) -> int:
+        return int(self._read("SELECT coalesce(sum(spans), 0) FROM batches WHERE id > ?", batch)[0][0])
+
+    def batches_after(self, batch: int, most_spans: int) -> list[tuple[int, bytes]]:
+        """(id, body) of the next batches, up to the one that reaches `most_spans`."""
+        batches = []
+        query = "SELECT id, spans, body FROM batches WHERE id > ? ORDER BY id"
+        with self._reading, self._translated_errors(), closing(self._reader.execute(query, (batch,))) as rows:
+            for number, spans, body in rows:
+                batches.append((number, body))
+                if (most_spans := most_spans - spans) <= 0:
+                    break
+        return batches
+
+    def bodies(self, batches: list[int]) -> Iterator[tuple[int, bytes]]:
+        """(id, body) of those that still exist."""
+        for start in range(0, len(batches), 64):
+            ids = batches[start : start + 64]
+            yield from self._read(f"SELECT id, body FROM batches WHERE id IN ({','.join('?' * len(ids))})", *ids)
+
+    def received_before(self, seconds: float, up_to_batch: int, limit: int) -> list[int]:
+        """The oldest batches that have not expired yet."""
+        query = "SELECT id FROM batches WHERE expired = 0 AND received_at < ? AND id <= ? ORDER BY received_at LIMIT ?"
+        return [batch for (batch,) in self._read(query, seconds, up_to_batch, limit)]
+
+    def rewrite(self, batches: Mapping[int, Traces], expired: list[int]) -> None:
+        """Replace the batches' contents in one commit, and leave no copy of the old ones in the journal's files."""
+        rows = [(pack(traces), batch) for batch, traces in batches.items() if traces]
+        with self._writing:
+            with self._transaction() as writer:
+                writer.executemany("UPDATE batches SET body = ? WHERE id = ?", rows)
+                writer.executemany("UPDATE batches SET expired = 1 WHERE id = ?", [(batch,) for batch in expired])
+                writer.executemany("DELETE FROM batches WHERE id = ?", [(b,) for b in batches if not batches[b]])
+            with self._reading, self._translated_errors():
+                self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def tallies(self) -> dict[str, dict[str, int]]:
+        topics: dict[str, dict[str, int]] = {}
+        for topic, name, count in self._read("SELECT topic, name, count FROM tallies"):
+            topics.setdefault(topic, {})[name] = count
+        return topics
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, check_same_thread=False, isolation_level="IMMEDIATE")
+        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+        return connection
+
+    def _read(self, query: str, *parameters: object) -> list[Any]:
+        with self._reading, self._translated_errors():
+            return self._reader.execute(query, parameters).fetchall()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._translated_errors(), self._writer:
+            yield self._writer
+
+    @contextmanager
+    def _translated_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise UnavailableError(f"cannot use {self._path}: {error}") from error

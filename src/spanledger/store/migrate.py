@@ -1,0 +1,39 @@
+"""The data folder's format version, and the way from an older one to this one.
+
+A migration is a file `migrations/NNNN_name.ENGINE.sql`. The highest number is the format version.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from spanledger.model.errors import BadInputError
+
+_MIGRATIONS = sorted((int(path.name[:4]), path) for path in Path(__file__).with_name("migrations").glob("*.sql"))
+FORMAT_VERSION = _MIGRATIONS[-1][0]
+
+
+def claim_format(folder: Path) -> None:
+    """Refuse a folder that a newer release wrote, before anything in it is opened. Else mark it as ours."""
+    marker = folder / "FORMAT"
+    found = marker.read_text().strip() if marker.exists() else "0"
+    if not found.isdecimal():
+        raise BadInputError(f"{marker} should hold the folder's format version, not {found[:40]!r}")
+    if int(found) > FORMAT_VERSION:
+        raise BadInputError(
+            f"{folder} has format {found}, and this release reads formats up to {FORMAT_VERSION}: upgrade spanledger"
+        )
+    if int(found) < FORMAT_VERSION:
+        draft = marker.with_suffix(".new")
+        draft.write_text(f"{FORMAT_VERSION}\n")
+        draft.replace(marker)
+
+
+def pending_migrations(engine: str, applied: set[int]) -> Iterator[str]:
+    """The script of each migration that a database lacks. Each is one transaction, which also records it."""
+    for number, path in _MIGRATIONS:
+        if number not in applied and path.name.endswith(f".{engine}.sql"):
+            yield f"BEGIN;\n{path.read_text()}\nINSERT INTO migrations VALUES ({number});\nCOMMIT;"
+
+
+APPLIED_TABLE = "CREATE TABLE IF NOT EXISTS migrations (number INTEGER NOT NULL)"
+APPLIED_QUERY = "SELECT number FROM migrations"

@@ -1,0 +1,112 @@
+"""The entries are a function of the set of spans: order, batching and repeats change nothing."""
+
+from collections import Counter
+from itertools import count
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import json
+from msgspec.structs import replace
+
+from spanledger.dialects import Reader
+from spanledger.ledger.counting import count_calls
+from spanledger.ledger.pricing import price_entries
+from spanledger.model.money import plain
+from spanledger.model.span import Context, Origin, Span
+from spanledger.model.usage import Usage
+from spanledger.prices import PriceBook
+from spanledger.store.entries import read_entries
+from tests.support import CASES, case_requests
+
+SECOND = 10**9
+encode = json.Encoder(order="sorted", decimal_format=plain).encode
+
+
+def tangle(random, size):
+    """Spans from so few ids, models and times that twins, roll-ups, cycles and clashing ids are all common."""
+    for _ in range(size):
+        start = 1_800_000_000 * SECOND + random.randrange(6) * SECOND
+        role = random.choice(["call"] * 5 + ["agent", "agent", "tool", "workflow", "other"])
+        counts = Usage(random.choice([100, 200]), random.choice([1, 2]))
+        yield Span(
+            trace_id=f"{random.randint(1, 3):032x}",
+            span_id=random.randint(1, 12),
+            parent_id=random.randint(0, 12) if random.random() < 0.7 else 0,
+            start_ns=start,
+            end_ns=start + random.randrange(6) * SECOND,
+            role=role,
+            origin=Origin(random.choice("abc"), service=random.choice("ssst"), provider_sdk=random.random() < 0.2),
+            context=Context(agent=random.choice("xy")) if role == "agent" else None,
+            usage=counts if role not in ("tool", "other") and random.random() < 0.7 else None,
+            model=random.choice(["gpt-4.1", "gpt-4.1-2025-04-14", "gpt-5", None]),
+            response_id=random.choice(["r1", "r2", None]),
+            tool="t" if role == "tool" else None,
+            failed=random.random() < 0.1,
+            gateway_hit=role == "call" and random.random() < 0.05,
+            ends_stream=role == "call" and random.random() < 0.1,
+        )
+
+
+def deliver(books, spans, random, requests):
+    """Shuffled, a third of them twice, and settled at random moments."""
+    spans = spans + random.sample(spans, len(spans) // 3)
+    random.shuffle(spans)
+    for part in range(requests):
+        books.store.journal.append(spans[part::requests], Counter())
+        books.settler.note_arrival(len(spans[part::requests]))
+        if random.random() < 0.8:
+            books.settler.catch_up()
+
+
+def stored(books):
+    with books.reading() as transaction:
+        return Counter(encode(entry) for piece in read_entries(transaction, "true", ()) for entry in piece)
+
+
+def counted_at_once(spans):
+    entries = count_calls(spans)
+    price_entries(entries, PriceBook.load(None))
+    return Counter(map(encode, entries))
+
+
+@settings(max_examples=400)
+@given(st.integers(0, 2**32), st.integers(1, 30))
+def test_counting_ignores_order_and_repeats(seed, size):
+    random = Random(seed)
+    spans = list(tangle(random, size))
+    again = spans + random.choices(spans, k=5)
+    random.shuffle(again)
+    assert counted_at_once(again) == counted_at_once(spans)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_settling_tangles_piece_by_piece_equals_counting_them_at_once(books, seed):
+    random, spans = Random(seed), []
+    for number in range(150):
+        shift = number * 3600 * SECOND
+        spans += [
+            replace(
+                span,
+                trace_id=f"{number:016x}{span.trace_id[16:]}",
+                response_id=span.response_id and f"{span.response_id}-{number}",
+                start_ns=span.start_ns + shift,
+                end_ns=span.end_ns + shift,
+            )
+            for span in tangle(random, random.randint(2, 20))
+        ]
+    deliver(books, spans, random, requests=12)
+    assert stored(books) == counted_at_once(spans)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_settling_the_cases_piece_by_piece_equals_counting_them_at_once(books, seed):
+    reader, days, spans = Reader(), count(), []
+    for case in CASES:
+        # Some cases were written for the same moment, and would be each other's twins.
+        shift = next(days) * 2 * 86400 * SECOND
+        read = [span for body, encoding in case_requests(case) for span in reader.read_spans(body, encoding).spans]
+        spans += [replace(span, start_ns=span.start_ns + shift, end_ns=span.end_ns + shift) for span in read]
+    deliver(books, spans, Random(seed), requests=15)
+    assert stored(books) == counted_at_once(spans)
