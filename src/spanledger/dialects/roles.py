@@ -3,7 +3,7 @@
 from spanledger.dialects.facts import Facts, Kind
 from spanledger.dialects.names import OPERATIONS
 from spanledger.dialects.values import short_name
-from spanledger.otlp import RawSpan
+from spanledger.otlp import KIND_CLIENT, RawSpan
 
 # The conventions' own span names. A bare word such as `completion` or `retrieve` could be any function's name.
 _BY_NAME = {
@@ -20,9 +20,9 @@ def infer_role(facts: Facts, span: RawSpan) -> Kind:
     has_usage = facts.usage.input_tokens is not None or facts.usage.output_tokens is not None or facts.bad_counts
     role = _BY_NAME.get(span.name.partition(" ")[0])
     if role in ("call", "embedding"):
-        if not (model or has_usage or facts.provider):
+        if not (model or has_usage or facts.provider or span.kind == KIND_CLIENT):
             return "other"  # an application's own span that happens to be called `chat`
-        if not model and (named := named_after(span, "call")) and not named.isalpha():
+        if not model and (named := named_after(span, "call")) and any(map(str.isdigit, named)):
             facts.request_model = named
     if role:
         return role

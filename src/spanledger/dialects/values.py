@@ -22,6 +22,8 @@ _MONEY_STEP = Decimal("1e-12")
 _PLACEHOLDERS = frozenset({"unknown", "none", "null", "undefined", "n/a", "not_given", "unknown_model", "__redacted__"})
 _STANDARD_TIERS = frozenset({"default", "standard", "auto", "standard_only", "on_demand", "unspecified"})
 _LITELLM_RESPONSE_ID = "resp_bGl0ZWxsbTp"  # base64 of "litellm:...;response_id:ID"
+_PYTHON_WORDS = {"'": '"', "None": "null", "True": "true", "False": "false"}
+_PYTHON_WORD = re.compile("|".join(_PYTHON_WORDS))
 _SHORT_NAME = re.compile(r"[\w.:/-]{1,64}(?: [\w.-]{1,32}){0,2}")
 
 
@@ -37,6 +39,11 @@ def parse_json(value: object) -> Any:
         return msgspec.json.decode(value)
     except (msgspec.DecodeError, RecursionError):
         return None
+
+
+def parse_repr(value: object) -> Any:
+    """The same for Python's repr of a dict that holds only numbers and plain words."""
+    return parse_json(_PYTHON_WORD.sub(lambda word: _PYTHON_WORDS[word[0]], value) if isinstance(value, str) else value)
 
 
 def dig(document: Any, *path: str) -> Any:

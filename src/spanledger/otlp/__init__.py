@@ -2,11 +2,22 @@
 
 from spanledger.otlp.compression import CONTENT_ENCODINGS, MAX_BODY_BYTES, decompress
 from spanledger.otlp.files import FileRequest, read_requests
-from spanledger.otlp.raw import STATUS_ERROR, STATUS_OK, Attributes, Encoding, RawScope, RawSpan, Signal, Value
+from spanledger.otlp.raw import (
+    KIND_CLIENT,
+    STATUS_ERROR,
+    STATUS_OK,
+    Attributes,
+    Encoding,
+    RawScope,
+    RawSpan,
+    Signal,
+    Value,
+)
 from spanledger.otlp.requests import count_items, read_scopes
 
 __all__ = [
     "CONTENT_ENCODINGS",
+    "KIND_CLIENT",
     "MAX_BODY_BYTES",
     "STATUS_ERROR",
     "STATUS_OK",

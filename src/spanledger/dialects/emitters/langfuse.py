@@ -30,21 +30,34 @@ def _from_buckets(details: Any) -> Any:
     """In Langfuse's own shape no token is in two buckets: `input` is what `input_cache_read` and the like leave."""
     if not isinstance(details, dict) or not ("input" in details or "output" in details):
         return details
-    usage = dict(details)
-    for side in ("input", "output"):
-        parts = {key.removeprefix(f"{side}_"): value for key, value in details.items() if key.startswith(f"{side}_")}
-        # A tier's bucket repeats tokens of the others, and the lifetimes of a cache write may repeat its sum.
-        repeats = ("tokens", "priority", "ephemeral") if parts.get("cache_creation") else ("tokens", "priority")
-        buckets = [details.get(side), *(value for key, value in parts.items() if not key.startswith(repeats))]
-        if side == "input":
-            buckets += [details.get("cache_read_input_tokens"), details.get("cache_creation_input_tokens")]
-        if side in details:
-            usage[side] = sum(count(bucket) or 0 for bucket in buckets)
-            usage[f"{side}_token_details"] = parts
-    summed, total = usage.get("input", 0) + usage.get("output", 0), count(details.get("total"))
-    if total and total == (count(details.get("input")) or 0) + (count(details.get("output")) or 0) < summed:
-        usage |= {side: details.get(side) for side in ("input", "output")}  # early versions did not subtract
-    return usage | {"total": total or summed}
+
+    def added(*prefixes: str) -> int:
+        return sum(count(tokens) or 0 for key, tokens in details.items() if key.startswith(prefixes))
+
+    written = added("input_cache_creation", "input_cache_write", "cache_creation_input_tokens")
+    read = added("input_cache_read", "input_cached", "cache_read_input_tokens", "cached_modality_")
+    # A tier's bucket repeats tokens of the others, and the lifetimes of a cache write may repeat its sum.
+    repeated = added("input_priority", "input_ephemeral") if written else added("input_priority")
+    input_tokens = added("input", "cache_read_input", "cache_creation_input", "cached_modality_") - repeated
+    output_tokens = added("output") - added("output_priority")
+    plain = count(details.get("input")) or 0, count(details.get("output")) or 0
+    if details.get("total") == sum(plain) and "cache_read_input_tokens" not in details:
+        input_tokens, output_tokens = plain  # early versions did not subtract the parts
+    usage: dict[str, Any] = {
+        f"{side}_token_details": {
+            key.removeprefix(f"{side}_"): tokens for key, tokens in details.items() if key.startswith(f"{side}_")
+        }
+        for side in ("input", "output")
+    }
+    sums = {
+        "input": input_tokens if "input" in details else None,
+        "output": output_tokens if "output" in details else None,
+        "total": max(count(details.get("total")) or 0, input_tokens + output_tokens),
+        "cache_read_input_tokens": read or None,
+        "cache_creation_input_tokens": written or None,
+        "cache_creation_input_tokens_above_1hr": details.get("input_cache_creation_1h"),
+    }
+    return sums | usage
 
 
 DIALECT = Dialect(

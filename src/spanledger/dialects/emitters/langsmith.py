@@ -4,7 +4,7 @@ from spanledger.dialects.facts import Dialect, Facts
 from spanledger.dialects.replies import add_reply
 from spanledger.dialects.roles import name_from_span
 from spanledger.dialects.usage_objects import add_usage_object
-from spanledger.dialects.values import parse_json, provider
+from spanledger.dialects.values import parse_json, parse_repr, provider
 from spanledger.otlp import RawScope, RawSpan
 
 _METADATA = "langsmith.metadata."
@@ -18,8 +18,14 @@ def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
         facts.kind = "agent"
     name_from_span(facts, span)
     if facts.is_call:
-        add_usage_object(facts, parse_json(span.get(_METADATA + "usage_metadata")))
+        add_usage_object(facts, parse_json(span.get(_METADATA + "usage_metadata")) or _usage_metadata(span))
         add_reply(facts, span.get("gen_ai.completion"))
+
+
+def _usage_metadata(span: RawSpan) -> dict[str, object]:
+    """Some versions spread LangChain's usage object over attributes, with the details as Python reprs."""
+    fields = ("input_tokens", "output_tokens", "input_token_details", "output_token_details")
+    return {field: parse_repr(span.get(f"gen_ai.usage.{field}")) for field in fields}
 
 
 DIALECT = Dialect(

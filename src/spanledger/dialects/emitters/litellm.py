@@ -1,14 +1,9 @@
 """LiteLLM's SDK and gateway."""
 
-import re
-
 from spanledger.dialects.facts import Dialect, Facts
 from spanledger.dialects.usage_objects import add_usage_object
-from spanledger.dialects.values import dig, parse_json
+from spanledger.dialects.values import dig, parse_json, parse_repr
 from spanledger.otlp import RawScope, RawSpan
-
-_PYTHON_WORDS = {"'": '"', "None": "null", "True": "true", "False": "false"}
-_PYTHON_WORD = re.compile("|".join(_PYTHON_WORDS))
 
 
 def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
@@ -16,10 +11,7 @@ def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
         facts.role = "other"
     elif span.name == "litellm_request" and facts.role is None:
         facts.role = "call"
-    usage = span.get("metadata.usage_object")
-    if isinstance(usage, str):  # a Python repr, of numbers and plain words only
-        usage = parse_json(_PYTHON_WORD.sub(lambda word: _PYTHON_WORDS[word[0]], usage))
-    add_usage_object(facts, usage)
+    add_usage_object(facts, parse_repr(span.get("metadata.usage_object")))
     if facts.is_call and span.get("litellm.cache_hit") is None:
         facts.gateway_hit = dig(parse_json(span.get("hidden_params")), "cache_hit") is True
     if not facts.gateway_hit and facts.cache_result is None:

@@ -7,7 +7,14 @@ from spanledger.otlp import RawScope, RawSpan
 
 _STREAM_LOG = "streaming response from "
 # Span names are the templates, not yet filled in. Early versions have no operation.
-_CALLS = ("Chat Completion with ", "Completion with ", "Responses API with ", "Message with ", _STREAM_LOG)
+_CALLS = (
+    "Chat Completion with ",
+    "Chat completion with ",
+    "Completion with ",
+    "Responses API",
+    "Message with ",
+    _STREAM_LOG,
+)
 
 
 def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
