@@ -5,7 +5,7 @@ from collections import defaultdict
 from msgspec import Struct
 
 from spanledger.ledger.tree import Node
-from spanledger.ledger.twins import Twins, input_of
+from spanledger.ledger.twins import Twins, in_order
 
 
 class RollUps(Struct):
@@ -26,7 +26,7 @@ class _Beneath(Struct):
 def judge_rollups(tree: list[Node], rollups: set[Node], twins: Twins, verdicts: RollUps) -> None:
     """Add one trace's roll-ups to `verdicts`. `tree` has ancestors first."""
     beneath: dict[Node | None, _Beneath] = defaultdict(_Beneath)
-    summed: set[Node] = set()
+    inputs = _inputs_once(tree, rollups, twins)
     for node in reversed(tree):
         span = node.span
         if span.role == "other":
@@ -36,10 +36,7 @@ def judge_rollups(tree: list[Node], rollups: set[Node], twins: Twins, verdicts: 
         if node in rollups:
             reported = _judge(node, below, verdicts)
         elif span.role == "call":
-            counts = [input_of(twin.span) or 0 for twin in twins.of(node) if twin.span.usage is not None]
-            if counts:
-                reported = 0 if twins.first(node) in summed else max(counts)
-                summed.add(twins.first(node))
+            reported = inputs.get(node)
             above.failed |= span.failed
             above.answered |= not span.failed
         above.input_tokens += below.input_tokens + (reported or 0)
@@ -49,6 +46,20 @@ def judge_rollups(tree: list[Node], rollups: set[Node], twins: Twins, verdicts: 
             above.answered |= below.answered
             above.failed |= below.failed
     _assign_calls(tree, rollups, verdicts)
+
+
+def _inputs_once(tree: list[Node], rollups: set[Node], twins: Twins) -> dict[Node, int]:
+    """The call spans whose usage is known, if only from a twin. One span of each call has its input, the others 0."""
+    spans_of_call: dict[Node, list[Node]] = defaultdict(list)
+    for node in tree:
+        if node.span.role == "call" and node not in rollups:
+            spans_of_call[twins.first(node)].append(node)
+    inputs: dict[Node, int] = {}
+    for call, nodes in spans_of_call.items():
+        if (tokens := twins.input_of(call)) is not None:
+            inputs |= dict.fromkeys(nodes, 0)
+            inputs[min(nodes, key=lambda node: (node.parent is None, in_order(node)))] = tokens
+    return inputs
 
 
 def _judge(node: Node, below: _Beneath, verdicts: RollUps) -> int | None:

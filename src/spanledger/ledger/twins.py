@@ -27,6 +27,10 @@ class Twins:
         """Stands for the node's set, until the next join."""
         return self.sets[node][0] if node in self.sets else node
 
+    def input_of(self, node: Node) -> int | None:
+        """The largest that any span of the call reports."""
+        return max((twin.span.usage.input_tokens or 0 for twin in self.of(node) if twin.span.usage), default=None)
+
     def join(self, one: Node, other: Node) -> None:
         if self.first(one) is self.first(other):
             return
@@ -45,11 +49,7 @@ def join_twins(calls: list[Node]) -> tuple[Twins, set[Node]]:
     """
     twins = Twins()
     _join_stream_logs(calls, twins)
-    wrapped: dict[Node, list[Node]] = defaultdict(list)
-    for node in reversed(calls):
-        if node.parent is not None and node.parent.span.role == "call":
-            wrapped[node.parent].append(node)
-    wrappers = [(node, wrapped[node]) for node in reversed(calls) if node in wrapped] if wrapped else []
+    wrappers = _wrappers(calls)
 
     # A gateway's cache hit repeats the id and counts of the first call, and so does the client's span around it.
     # Both are set aside before ids are compared.
@@ -129,8 +129,19 @@ def _join_stream_logs(calls: list[Node], twins: Twins) -> None:
             twins.join(siblings.pop(), node)
 
 
+def _wrappers(calls: list[Node]) -> list[tuple[Node, list[Node]]]:
+    """Each call span that has others directly inside it, innermost first."""
+    wrapped: dict[Node, list[Node]] = defaultdict(list)
+    depths: dict[Node, int] = {}
+    for node in calls:
+        if node.parent is not None and node.parent.span.role == "call":
+            wrapped[node.parent].append(node)
+            depths[node] = depths.get(node.parent, 0) + 1
+    return sorted(wrapped.items(), key=lambda pair: (-depths.get(pair[0], 0), in_order(pair[0])))
+
+
 def _join_wrappers(wrappers: list[tuple[Node, list[Node]]], twins: Twins) -> set[Node]:
-    """Join each span with the one call that it wraps. Returns those that sum up several. Innermost come first."""
+    """Join each span with the one call that it wraps. Returns those that sum up several."""
     sums: list[Node] = []
     for wrapper, children in wrappers:
         outer = wrapper.span
@@ -143,22 +154,18 @@ def _join_wrappers(wrappers: list[tuple[Node, list[Node]]], twins: Twins) -> set
         if len(distinct) == 1:
             if related:
                 twins.join(wrapper, inner[0])
-        elif related or outer.usage is None or input_of(outer) == _total_input(distinct, twins):
+        elif related or outer.usage is None or input_of(outer) == sum(twins.input_of(call) or 0 for call in distinct):
             sums.append(wrapper)
     return {twin for wrapper in sums for twin in twins.of(wrapper)}
 
 
-def _total_input(calls: Iterable[Node], twins: Twins) -> int:
-    return sum(max(input_of(twin.span) or 0 for twin in twins.of(call)) for call in calls)
-
-
 def _pair_by_time(calls: list[Node], twins: Twins, *, hits_only: bool) -> None:
     """Spans of two emitters in one service pair off, closest first, if one's time contains the other's."""
-    emitters: dict[str | None, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
+    emitters: dict[str, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for node in calls:
         origin = node.span.origin
-        emitters[origin.service][origin.emitter].append(node)
-    for by_emitter in emitters.values():
+        emitters[origin.service or ""][origin.emitter].append(node)
+    for _, by_emitter in sorted(emitters.items()):
         for one, other in combinations(sorted(by_emitter), 2):
             while _pair_off(by_emitter[one], by_emitter[other], twins, hits_only=hits_only):
                 pass
