@@ -176,3 +176,16 @@ def test_an_embedding_has_no_output():
 )
 def test_provider_names(given, provider):
     assert read(CHAT | {"gen_ai.system": given}).provider == provider
+
+
+def test_a_usage_object_from_the_start_of_a_stream_does_not_lower_the_output():
+    early = {"anthropic": {"usage": {"input_tokens": 100, "cache_read_input_tokens": 60, "output_tokens": 1}}}
+    attributes = {"ai.operationId": "ai.streamText.doStream", "ai.response.providerMetadata": json.dumps(early)}
+    assert read(attributes | {"ai.usage.inputTokens": 100, "ai.usage.outputTokens": 31}).usage == Usage(160, 31, 60)
+
+
+@pytest.mark.parametrize(("provider", "output_tokens"), [("gcp.gemini", 14), ("openai", 10)])
+def test_agent_framework_leaves_gemini_thoughts_out(provider, output_tokens):
+    attributes = CHAT | counts(input_tokens=1, output_tokens=10, reasoning__output_tokens=4)
+    found = read(attributes | {"gen_ai.provider.name": provider}, scope="agent_framework")
+    assert found.usage.output_tokens == output_tokens

@@ -25,6 +25,7 @@ FILES = {
     "windows lines": b"\xef\xbb\xbf\r\n" + b"\r\n \r\n".join(JSON),
     "blank first line": b"\n" + b"\n".join(JSON),
     "pretty": PRETTY.encode(),
+    "line of spaces": PRETTY.replace("{\n", "{\n  \n", 1).encode(),
     "utf-16": PRETTY.encode("utf-16"),
     "prefixed": prefixed(PROTOBUF),
     "zstd messages": prefixed(map(zstandard.compress, PROTOBUF)),

@@ -81,9 +81,9 @@ def _close_gap(facts: Facts, usage: Usage, gap: int, cache: int, reasoning: int)
 
 
 def _merge(usage: Usage, other: Usage) -> Usage:
-    """A usage object is nearer to the provider than attributes are, unless it was taken before a stream ended."""
+    """Either may be incomplete, so the larger count wins. Of two ways to split one total, the usage object's does."""
     pairs = zip(astuple(usage), astuple(other), strict=True)
-    if (other.input_tokens or 0) + (other.output_tokens or 0) >= (usage.input_tokens or 0) + (usage.output_tokens or 0):
+    if (other.input_tokens or 0) + (other.output_tokens or 0) == (usage.input_tokens or 0) + (usage.output_tokens or 0):
         return Usage(*[theirs or (theirs if ours is None else ours) for ours, theirs in pairs])
     return Usage(*[theirs if ours is None else max(ours, theirs or 0) for ours, theirs in pairs])
 

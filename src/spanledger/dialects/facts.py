@@ -51,16 +51,20 @@ class Facts(Struct, gc=False):
         return (self.role or self.kind) in ("call", "embedding")
 
 
+Refiner = Callable[[Facts, RawSpan, RawScope], None]
+
+
 class Dialect(Struct, frozen=True, kw_only=True):
     """One family of emitters.
 
     `keys` maps a field of Facts, Usage or Context to the attributes that may hold it, best first. They are read on
     every span, because emitters mix vocabularies. `refine` runs only on the family's own spans: those whose scope
-    starts with one of `scopes`, or that have one of the attributes in `markers`.
+    starts with one of `scopes`, or that have one of the attributes in `markers`. It may raise
+    UnusableError, and the span is then kept as repaired.
     """
 
     keys: Mapping[str, tuple[str, ...]] = {}
     scopes: tuple[str, ...] = ()
     markers: tuple[str, ...] = ()
-    refine: Callable[[Facts, RawSpan, RawScope], None] | None = None
+    refine: Refiner | None = None
     provider_sdk_scopes: tuple[str, ...] = ()  # the scopes of a provider's own client

@@ -13,6 +13,7 @@ def _by_word(table: dict[T, str]) -> dict[str, T]:
 
 _OPERATIONS: dict[Kind, str] = {
     "call": """chat generate_content text_completion completion acompletion atext_completion responses aresponses
+        chat.completions chat.streaming_completions text.completions
         anthropic_messages agenerate_content generate_content_stream agenerate_content_stream""",
     "embedding": "embeddings embedding aembedding",
     "tool": "execute_tool call_mcp_tool",
@@ -45,7 +46,8 @@ _PROVIDERS: dict[str | None, str] = {
     "deepseek": "deepseek",
     "gcp.gemini": "gemini google_gla google.generative_ai google_ai_studio",
     "gcp.gen_ai": "google google_genai google_generativeai",
-    "gcp.vertex_ai": "vertex vertex_ai vertexai vertex_ai_beta google_vertex google_vertexai google.vertex",
+    "gcp.vertex_ai": """vertex vertex_ai vertexai vertex_ai_beta google_vertex google_vertexai google.vertex
+        google_cloud""",
     "groq": "groq",
     "ibm.watsonx.ai": "watsonx ibm",
     "mistral": "mistral mistral_ai mistralai",

@@ -11,13 +11,13 @@ from typing import Any
 from msgspec import Struct
 
 from spanledger.dialects.emitters import DIALECTS
-from spanledger.dialects.facts import Facts
+from spanledger.dialects.facts import Facts, Refiner
 from spanledger.dialects.namespace import mapped_field, namespaced_field
 from spanledger.dialects.values import CONVERTERS, UnusableError, text
 from spanledger.model.keys import LABEL_PREFIX
 from spanledger.model.span import Context
 from spanledger.model.usage import Usage
-from spanledger.otlp import Attributes, RawScope, RawSpan, Value
+from spanledger.otlp import Attributes, Value
 
 MAX_LABELS = 32
 MAX_OTHER_KEYS = 1000
@@ -50,7 +50,8 @@ class _Remembered(dict[bytes, Any]):
 
 class Plan(Struct, gc=False):
     steps: list[tuple[int, int, str, Callable[[bytes], Any]]]  # position, holder, field, reader; the best comes last
-    refiners: list[Callable[[Facts, RawSpan, RawScope], None]]
+    labels: list[tuple[int, str, Callable[[bytes], Any]]]  # position, name, reader
+    refiners: list[Refiner]
 
     def read(self, attributes: Attributes) -> Facts:
         usage, context, encoded = Usage(), Context(), attributes.values
@@ -58,21 +59,17 @@ class Plan(Struct, gc=False):
         holders = (facts, usage, context)
         for position, holder, field, read in self.steps:
             try:
-                value = read(encoded[position])
+                if (value := read(encoded[position])) is not None:
+                    setattr(holders[holder], field, value)
             except UnusableError as error:
                 facts.repairs += (str(error),)
                 facts.bad_counts |= holder == _USAGE
-                continue
-            if value is None:
-                continue
-            if holder != _LABELS:
-                setattr(holders[holder], field, value)
-            elif context.labels is None:
-                context.labels = {field: value}
-            elif len(context.labels) < MAX_LABELS or field in context.labels:
-                context.labels[field] = value
-            else:
+        if self.labels:
+            labels = {label: value for position, label, read in self.labels if (value := read(encoded[position]))}
+            if len(labels) > MAX_LABELS:
+                labels = dict(sorted(labels.items())[:MAX_LABELS])
                 facts.repairs += (f"more than {MAX_LABELS} labels",)
+            context.labels = labels or None
         return facts
 
 
@@ -113,17 +110,13 @@ class Planner:
                 found += [(-rank, field, position, holder) for rank, holder, field in places]
             elif shown and len(other_keys) < MAX_OTHER_KEYS:
                 other_keys.add(shown)
-        steps = [
-            (position, holder, field, self._reader(attributes.decode, "" if holder == _LABELS else field))
-            for _, field, position, holder in sorted(found)
-        ]
-        refiners = [
-            dialect.refine
-            for dialect in DIALECTS
-            if dialect.refine
-            and (scope.startswith(dialect.scopes) or any(key.encode() in attributes.keys for key in dialect.markers))
-        ]
-        return Plan(steps, refiners)
+        plan = Plan([], [], _refiners(scope, attributes.keys))
+        for _, field, position, holder in sorted(found):
+            if holder == _LABELS:
+                plan.labels.append((position, field, self._reader(attributes.decode, LABEL_PREFIX)))
+            else:
+                plan.steps.append((position, holder, field, self._reader(attributes.decode, field)))
+        return plan
 
     def _meaning(self, encoded_key: bytes) -> tuple[str | None, list[tuple[int, int, str]]]:
         """The key as it is listed for users, and the rank, holder and field of each place that its value goes."""
@@ -147,6 +140,14 @@ class Planner:
 
             self._readers[decode, convert] = read if field in _NEVER_REPEATS else _Remembered(read).__getitem__
         return self._readers[decode, convert]
+
+
+def _refiners(scope: str, keys: tuple[bytes, ...]) -> list[Refiner]:
+    return [
+        dialect.refine
+        for dialect in DIALECTS
+        if dialect.refine and (scope.startswith(dialect.scopes) or any(key.encode() in keys for key in dialect.markers))
+    ]
 
 
 def _place(field: str) -> tuple[int, str] | None:

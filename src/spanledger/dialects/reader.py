@@ -12,13 +12,14 @@ from spanledger.dialects.emitters import DIALECTS
 from spanledger.dialects.facts import Facts
 from spanledger.dialects.plans import Planner
 from spanledger.dialects.roles import infer_role, named_after
-from spanledger.dialects.values import text
+from spanledger.dialects.values import BAD_COUNT, UnusableError, text
 from spanledger.model.span import Context, Origin, Span
 from spanledger.otlp import STATUS_ERROR, STATUS_OK, Encoding, RawScope, RawSpan, read_scopes
 
 # A time outside these was not sent in nanoseconds, or by a working clock.
 EARLIEST_NS, LATEST_NS = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) * 10**9 for year in (2000, 2100))
 
+_to_int = int.from_bytes  # looking it up each time costs as much as calling it
 _NO_TRACE = bytes(16)
 _NO_CONTEXT = Context()
 _SAMPLED = re.compile(rb"(?:^|,)\s*ot=(?:[^,;]*;)*th:0*[1-9a-f]")
@@ -65,7 +66,11 @@ class Reader:
                 if raw.status_code:
                     facts.failed = raw.status_code == STATUS_ERROR or (facts.failed and raw.status_code != STATUS_OK)
                 for refine in plan.refiners:
-                    refine(facts, raw, scope)
+                    try:
+                        refine(facts, raw, scope)
+                    except UnusableError as error:
+                        facts.repairs += (str(error),)
+                        facts.bad_counts |= str(error) == BAD_COUNT
                 _describe(span, facts, raw)
                 if facts.repairs:
                     repaired += set(facts.repairs)
@@ -88,7 +93,7 @@ def _identify(raw: RawSpan, origin: Origin, repaired: list[str]) -> Span | str:
     """A Span with its identity and times, or the reason why there can be none."""
     if len(raw.trace_id) != 16 or raw.trace_id == _NO_TRACE:
         return "missing or malformed trace id"
-    if len(raw.span_id) != 8 or not (span_id := int.from_bytes(raw.span_id)):
+    if len(raw.span_id) != 8 or not (span_id := _to_int(raw.span_id)):
         return "missing or malformed span id"
     start_ns, end_ns = raw.start_ns, raw.end_ns
     if not EARLIEST_NS <= start_ns <= end_ns < LATEST_NS:
@@ -96,7 +101,7 @@ def _identify(raw: RawSpan, origin: Origin, repaired: list[str]) -> Span | str:
         if not EARLIEST_NS <= start_ns < LATEST_NS:
             return "missing or absurd time"
         repaired.append("bad start or end time")
-    parent_id = int.from_bytes(raw.parent_id)
+    parent_id = _to_int(raw.parent_id)
     if parent_id and (len(raw.parent_id) != 8 or parent_id == span_id):
         parent_id = 0
         repaired.append("bad parent id")
@@ -141,8 +146,8 @@ def _describe_model_use(span: Span, facts: Facts) -> None:
     asked, answered = facts.request_model, facts.response_model
     if answered is None:
         span.model, span.model_is_requested = asked, asked is not None
-    elif facts.provider == "aws.bedrock" and asked and answered in asked:
-        span.model = asked  # its regional prefix sets the price, and the response leaves that out
+    elif asked and asked != answered and f".{answered}" in asked:
+        span.model = asked  # a Bedrock id, whose regional prefix sets the price and is left out of the response
     else:
         span.model = answered
     span.provider, span.response_id = facts.provider, facts.response_id

@@ -1,5 +1,8 @@
 """The usage objects of providers and frameworks, which many emitters copy into an attribute as JSON."""
 
+import re
+from functools import reduce
+from itertools import product
 from typing import Any
 
 from spanledger.dialects import values
@@ -8,39 +11,53 @@ from spanledger.dialects.facts import Facts
 from spanledger.model.span import Context
 from spanledger.model.usage import Usage
 
-# Paths are written without case or underscores, so that one serves `input_tokens` and `inputTokens`. All the usual
-# names for the details of the input are shortened to `in`, and those of the output to `out`.
+# Where each field may be found, in snake case or camel case. `in` and `out` stand for the details of either side.
 _PATHS = {
-    "input_tokens": "inputtokens prompttokens prompttokencount input",
-    "output_tokens": "outputtokens completiontokens candidatestokencount output",
-    "total_tokens": "totaltokens totaltokencount total",
-    "cache_read_tokens": """in.cachedtokens in.cacheread in.prioritycacheread in.flexcacheread cachereadinputtokens
-        cachedcontenttokencount promptcachehittokens cachedtokens""",
-    "cache_write_tokens": """in.cachewritetokens in.cachecreationtokens in.cachecreation cachecreationinputtokens
-        cachewriteinputtokens""",
-    "cache_write_1h_tokens": """cachecreation.ephemeral1hinputtokens in.ephemeral1hinputtokens cachedetails.1h
-        in.cachecreationtokendetails.ephemeral1hinputtokens cachecreationinputtokensabove1hr""",
-    "cache_write_5m_tokens": "cachecreation.ephemeral5minputtokens in.ephemeral5minputtokens",
-    "reasoning_tokens": """out.reasoningtokens out.reasoning out.priorityreasoning out.flexreasoning out.thinkingtokens
-        thoughtstokencount reasoningtokens""",
-    "input_audio_tokens": "in.audiotokens in.audio",
-    "output_audio_tokens": "out.audiotokens out.audio",
-    "cache_read_audio_tokens": "cachetokensdetails.audio in.cachedtokensdetails.audiotokens",
-    "input_image_tokens": "in.imagetokens in.image",
-    "output_image_tokens": "out.imagetokens out.image",
-    "cache_read_image_tokens": "cachetokensdetails.image in.cachedtokensdetails.imagetokens",
-    "web_searches": "servertooluse.websearchrequests in.websearchrequests",
-    "tool_prompt_tokens": "tooluseprompttokencount",
-    "tier": "servicetier traffictype",
+    "input_tokens": "input_tokens prompt_tokens prompt_token_count input",
+    "output_tokens": "output_tokens completion_tokens candidates_token_count output",
+    "total_tokens": "total_tokens total_token_count total",
+    "cache_read_tokens": """in.cached_tokens in.cache_read in.priority_cache_read in.flex_cache_read
+        cache_read_input_tokens cached_content_token_count prompt_cache_hit_tokens cached_tokens""",
+    "cache_write_tokens": """in.cache_write_tokens in.cache_creation_tokens in.cache_creation
+        cache_creation_input_tokens cache_write_input_tokens""",
+    "cache_write_1h_tokens": """cache_creation.ephemeral_1h_input_tokens in.ephemeral_1h_input_tokens cache_details.1h
+        in.cache_creation_token_details.ephemeral_1h_input_tokens cache_creation_input_tokens_above_1hr""",
+    "cache_write_5m_tokens": "cache_creation.ephemeral_5m_input_tokens in.ephemeral_5m_input_tokens",
+    "reasoning_tokens": """out.reasoning_tokens out.reasoning out.priority_reasoning out.flex_reasoning
+        out.thinking_tokens thoughts_token_count reasoning_tokens""",
+    "input_audio_tokens": "in.audio_tokens in.audio",
+    "output_audio_tokens": "out.audio_tokens out.audio",
+    "cache_read_audio_tokens": "cache_tokens_details.audio in.cached_tokens_details.audio_tokens",
+    "input_image_tokens": "in.image_tokens in.image",
+    "output_image_tokens": "out.image_tokens out.image",
+    "cache_read_image_tokens": "cache_tokens_details.image in.cached_tokens_details.image_tokens",
+    "web_searches": "server_tool_use.web_search_requests in.web_search_requests",
+    "tool_prompt_tokens": "tool_use_prompt_token_count",
+    "tier": "service_tier traffic_type",
     "speed": "speed",
 }
-_FIELDS = {path: field for field, paths in _PATHS.items() for path in paths.split()}
 _DETAILS = {
-    **dict.fromkeys(("prompttokensdetails", "inputtokensdetails", "inputtokendetails"), "in"),
-    **dict.fromkeys(("completiontokensdetails", "outputtokensdetails", "outputtokendetails"), "out"),
-    "candidatestokensdetails": "out",
+    "in": ("prompt_tokens_details", "input_tokens_details", "input_token_details"),
+    "out": ("completion_tokens_details", "output_tokens_details", "output_token_details", "candidates_tokens_details"),
 }
-_MAX_DEPTH = 3
+
+
+def _spellings(step: str) -> list[str]:
+    words = _DETAILS.get(step, (step,))
+    return [*words, *(re.sub(r"_(.)", lambda match: match[1].upper(), word) for word in words)]
+
+
+def _path_tree() -> dict[str, Any]:
+    """Nested like the objects themselves, with a field's name at each leaf."""
+    tree: dict[str, Any] = {}
+    for field, paths in _PATHS.items():
+        for path in paths.split():
+            for *branches, leaf in product(*map(_spellings, path.split("."))):
+                reduce(lambda node, branch: node.setdefault(branch, {}), branches, tree)[leaf] = field
+    return tree
+
+
+_TREE = _path_tree()
 
 
 def add_usage_object(facts: Facts, document: object) -> None:
@@ -64,8 +81,9 @@ def read_usage_object(document: object) -> Facts | None:
     if not isinstance(document, dict):
         return None
     fields: dict[str, Any] = {}
-    _collect(document, "", fields, _MAX_DEPTH)
-    tier, speed = values.tier(fields.pop("tier", None)), fields.pop("speed", None)
+    _collect(document, _TREE, fields)
+    tier = values.tier(fields.pop("tier")) if "tier" in fields else None
+    speed = fields.pop("speed", None)
     counts = {field: values.count(value) for field, value in fields.items()}
     if counts.get("input_tokens") is None and counts.get("output_tokens") is None:
         return None
@@ -86,26 +104,25 @@ def read_usage_object(document: object) -> Facts | None:
     return found
 
 
-def _collect(document: dict[str, Any], prefix: str, fields: dict[str, Any], depth: int) -> None:
+def _collect(document: dict[str, Any], tree: dict[str, Any], fields: dict[str, Any]) -> None:
     for key, value in document.items():
-        if value is None:
+        if value is None or (place := tree.get(key)) is None:
             continue
-        word = str(key).replace("_", "").lower()
-        if isinstance(value, list):
-            value = _by_label(value)
-        if isinstance(value, dict):
-            if depth > 1:
-                _collect(value, f"{prefix}{_DETAILS.get(word, word)}.", fields, depth - 1)
-        elif (field := _FIELDS.get(prefix + word)) and not fields.get(field):
-            fields[field] = value
+        if isinstance(place, str):
+            if not fields.get(place):
+                fields[place] = value
+        elif isinstance(value, dict):
+            _collect(value, place, fields)
+        elif isinstance(value, list):
+            _collect(_by_label(value), place, fields)
 
 
 def _by_label(items: list[Any]) -> dict[str, Any]:
     """Gemini lists counts by modality, and Bedrock by lifetime."""
     return {
-        str(item.get("modality") or item.get("ttl")): item.get("token_count")
-        or item.get("tokenCount")
-        or item.get("inputTokens")
+        str(item.get("modality") or item.get("ttl")).lower(): item.get(key)
         for item in items
         if isinstance(item, dict)
+        for key in ("token_count", "tokenCount", "inputTokens")
+        if key in item
     }

@@ -17,13 +17,12 @@ from spanledger.model.usage import Usage
 MAX_COUNT = 10**10
 MAX_USD = 10**6
 MAX_RECORD_IDS = 100
+BAD_COUNT = "bad token count"
 
 _MONEY_STEP = Decimal("1e-12")
 _PLACEHOLDERS = frozenset({"unknown", "none", "null", "undefined", "n/a", "not_given", "unknown_model", "__redacted__"})
 _STANDARD_TIERS = frozenset({"default", "standard", "auto", "standard_only", "on_demand", "unspecified"})
 _LITELLM_RESPONSE_ID = "resp_bGl0ZWxsbTp"  # base64 of "litellm:...;response_id:ID"
-_PYTHON_WORDS = {"'": '"', "None": "null", "True": "true", "False": "false"}
-_PYTHON_WORD = re.compile("|".join(_PYTHON_WORDS))
 _SHORT_NAME = re.compile(r"[\w.:/-]{1,64}(?: [\w.-]{1,32}){0,2}")
 
 
@@ -43,7 +42,9 @@ def parse_json(value: object) -> Any:
 
 def parse_repr(value: object) -> Any:
     """The same for Python's repr of a dict that holds only numbers and plain words."""
-    return parse_json(_PYTHON_WORD.sub(lambda word: _PYTHON_WORDS[word[0]], value) if isinstance(value, str) else value)
+    if isinstance(value, str):
+        value = value.replace("'", '"').replace("None", "null").replace("True", "true").replace("False", "false")
+    return parse_json(value)
 
 
 def dig(document: Any, *path: str) -> Any:
@@ -71,7 +72,9 @@ def short_name(part_of_span_name: str) -> str | None:
 
 
 def response_id(value: object) -> str | None:
-    if isinstance(value, str) and len(value) > 80:
+    if isinstance(value, str):
+        if 16 <= len(value) <= 80 and value[0] != '"' and value.isprintable():
+            return value  # as nearly all are: nothing to clean, and too long for a placeholder
         if value.startswith(_LITELLM_RESPONSE_ID):
             with suppress(ValueError):
                 value = base64.b64decode(value.removeprefix("resp_") + "==").decode().rpartition("response_id:")[2]
@@ -83,9 +86,9 @@ def response_id(value: object) -> str | None:
 def count(value: object) -> int | None:
     if type(value) is int and 0 <= value <= MAX_COUNT:
         return value
-    number = _number(value, MAX_COUNT, "bad token count")
+    number = _number(value, MAX_COUNT, BAD_COUNT)
     if number is not None and number != int(number):
-        raise UnusableError("bad token count")
+        raise UnusableError(BAD_COUNT)
     return None if number is None else int(number)
 
 

@@ -66,7 +66,7 @@ class _Source:
     def head(self) -> bytes:
         """Enough of the start to tell the format."""
         size = 8
-        while len((head := self.peek(size)).strip()) < 8 and len(head) == size < _HEAD_BYTES:
+        while len(b"".join((head := self.peek(size)).split())) < 8 and len(head) == size < _HEAD_BYTES:
             size *= 2
         return head
 

@@ -11,6 +11,7 @@ from spanledger.otlp.raw import MAX_VALUE_DEPTH, Attributes, RawScope, RawSpan, 
 
 _NOT_OTLP = "not an OTLP protobuf request, or one that is cut short"
 _STRING_TAG = 0x0A
+_INTEGER_TAG = 0x18
 _PLAIN_STATUSES = {b"": 0, b"\x18\x00": 0, b"\x18\x01": 1, b"\x18\x02": 2}
 
 _Columns = tuple[tuple[bytes, ...], Sequence[bytes]]
@@ -47,8 +48,12 @@ def detect_signal(body: bytes) -> Signal:
 
 
 def decode_value(encoded: bytes, depth: int = 0) -> Value:
-    if 2 <= (size := len(encoded)) < 130 and encoded[0] == _STRING_TAG and encoded[1] == size - 2:
-        return encoded[2:].decode("utf-8", "replace")  # a short string, as most values are
+    # Most values are a short string or a token count, which are quicker to read than to hand to the parser.
+    size = len(encoded)
+    if 2 <= size < 130 and encoded[0] == _STRING_TAG and encoded[1] == size - 2:
+        return encoded[2:].decode("utf-8", "replace")
+    if size == 3 and encoded[0] == _INTEGER_TAG and encoded[1] >= 128 > encoded[2]:
+        return encoded[1] - 128 + encoded[2] * 128
     message = _parse("AnyValue", encoded) if depth < MAX_VALUE_DEPTH else None
     if message is None or not (fields := message.ListFields()):
         return None

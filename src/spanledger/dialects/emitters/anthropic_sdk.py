@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from spanledger.dialects.facts import Dialect, Facts
 from spanledger.dialects.usage_objects import read_usage_object
-from spanledger.dialects.values import UnusableError
 from spanledger.otlp import RawScope, RawSpan
 
 _COMPACTION = {field: f"anthropic.usage.compaction.{field}" for field in ("input_tokens", "output_tokens")}
@@ -12,12 +11,7 @@ _COMPACTION = {field: f"anthropic.usage.compaction.{field}" for field in ("input
 
 def add_compaction(facts: Facts, span: RawSpan, scope: RawScope) -> None:
     """Summarising a long context is billed, and left out of the response's totals."""
-    try:
-        extra = read_usage_object({field: span.get(key) for field, key in _COMPACTION.items()})
-    except UnusableError as error:
-        facts.repairs, facts.bad_counts = (*facts.repairs, str(error)), True
-        return
-    if extra:
+    if extra := read_usage_object({field: span.get(key) for field, key in _COMPACTION.items()}):
         sums = {field: (getattr(facts.usage, field) or 0) + (getattr(extra.usage, field) or 0) for field in _COMPACTION}
         facts.other_counts += (replace(facts.usage, **sums),)
 

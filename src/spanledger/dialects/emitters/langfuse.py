@@ -5,7 +5,7 @@ from typing import Any
 from spanledger.dialects.facts import Dialect, Facts
 from spanledger.dialects.roles import name_from_span
 from spanledger.dialects.usage_objects import add_usage_object
-from spanledger.dialects.values import UnusableError, count, dig, money, parse_json, response_id, text, tier
+from spanledger.dialects.values import count, dig, money, parse_json, response_id, text, tier
 from spanledger.otlp import RawScope, RawSpan
 
 _PREFIX = "langfuse.observation."
@@ -19,11 +19,8 @@ def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
     if facts.response_id is None and text(span.get(_PREFIX + "metadata.object")) == "response":
         facts.response_id = response_id(span.get(_PREFIX + "metadata.id"))
     facts.tier = facts.tier or tier(span.get(_PREFIX + "metadata.service_tier"))
-    try:
-        add_usage_object(facts, _from_buckets(parse_json(span.get(_PREFIX + "usage_details"))))
-        facts.stated_usd = facts.stated_usd or money(dig(parse_json(span.get(_PREFIX + "cost_details")), "total"))
-    except UnusableError as error:
-        facts.repairs += (str(error),)
+    add_usage_object(facts, _from_buckets(parse_json(span.get(_PREFIX + "usage_details"))))
+    facts.stated_usd = facts.stated_usd or money(dig(parse_json(span.get(_PREFIX + "cost_details")), "total"))
 
 
 def _from_buckets(details: Any) -> Any:

@@ -4,22 +4,22 @@ from spanledger.dialects.facts import Dialect, Facts
 from spanledger.dialects.replies import add_reply
 from spanledger.dialects.roles import name_from_span
 from spanledger.dialects.usage_objects import add_usage_object
-from spanledger.dialects.values import UnusableError, dig, money, name, parse_json
+from spanledger.dialects.values import dig, money, name, parse_json
 from spanledger.otlp import RawScope, RawSpan
 
 
 def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
+    if span.name.endswith("count_tokens"):  # marked as LLM, and free
+        facts.role = "other"
     name_from_span(facts, span)
     add_usage_object(facts, parse_json(span.get("mlflow.chat.tokenUsage")))
     if not facts.is_call:
         return
     add_reply(facts, span.get("mlflow.spanOutputs"))
     if not (facts.request_model or facts.response_model):
-        facts.request_model = name(span.get("model")) or name(dig(parse_json(span.get("mlflow.spanInputs")), "model"))
-    try:
-        facts.stated_usd = facts.stated_usd or money(dig(parse_json(span.get("mlflow.llm.cost")), "total_cost"))
-    except UnusableError as error:
-        facts.repairs += (str(error),)
+        inputs = parse_json(span.get("mlflow.spanInputs"))
+        facts.request_model = name(span.get("model") or dig(inputs, "model") or dig(inputs, "modelId"))
+    facts.stated_usd = facts.stated_usd or money(dig(parse_json(span.get("mlflow.llm.cost")), "total_cost"))
 
 
 DIALECT = Dialect(

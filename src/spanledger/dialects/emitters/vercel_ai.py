@@ -4,7 +4,7 @@ import re
 
 from spanledger.dialects.facts import Dialect, Facts, Kind
 from spanledger.dialects.usage_objects import add_usage_object
-from spanledger.dialects.values import UnusableError, count, dig, parse_json, text, tier
+from spanledger.dialects.values import count, dig, parse_json, text, tier
 from spanledger.otlp import RawScope, RawSpan
 
 _USAGE = "ai.usage."
@@ -35,12 +35,9 @@ def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
     for own in metadata.values() if isinstance(metadata, dict) else ():
         facts.tier = facts.tier or tier(dig(own, "serviceTier"))
         add_usage_object(facts, dig(own, "usage") or dig(own, "usageMetadata"))
-        try:
-            for key, field in _METADATA_COUNTS.items():
-                if getattr(facts.usage, field) is None:
-                    setattr(facts.usage, field, count(dig(own, key) or dig(own, "usage", key)))
-        except UnusableError as error:
-            facts.repairs, facts.bad_counts = (*facts.repairs, str(error)), True
+        for key, field in _METADATA_COUNTS.items():
+            if getattr(facts.usage, field) is None:
+                setattr(facts.usage, field, count(dig(own, key) or dig(own, "usage", key)))
     if not facts.other_counts and not _is_inclusive(span):
         facts.cache_outside_input = facts.provider in ("anthropic", "aws.bedrock")
         facts.reasoning_in_output = "left out" if (facts.provider or "").startswith("gcp.") else None
