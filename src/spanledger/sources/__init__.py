@@ -1,0 +1,1 @@
+"""What comes into the books from elsewhere than spans: cost files, providers' bills and hosted agents."""

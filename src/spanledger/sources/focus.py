@@ -1,0 +1,171 @@
+"""A cloud bill in FOCUS, versions 1.0 to 1.4, as typed rows."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal, InvalidOperation
+from functools import lru_cache
+from typing import Any
+
+from msgspec import DecodeError, Struct, json
+
+from spanledger.model.errors import BadInputError
+from spanledger.sources.tables import Cell, Table, read_table, simplified
+
+_MODEL_UNITS = re.compile(r"token|\btkns?\b", re.IGNORECASE)
+_MODEL_SERVICES = re.compile(r"bedrock|openai|vertex|gemini|claude|anthropic|foundry|cognitive", re.IGNORECASE)
+_NULLS = ("", "NULL", "null")
+_LIMIT = Decimal(10) ** 18
+
+
+class FocusRow(Struct, gc=False):
+    line: int
+    start: datetime  # UTC
+    end: datetime  # not included
+    billed_cost: Decimal
+    currency: str
+    effective_cost: Decimal | None
+    list_cost: Decimal | None
+    charge_category: str | None  # Usage, Purchase, Tax, Credit or Adjustment
+    charge_class: str | None
+    description: str | None
+    provider: str | None
+    publisher: str | None
+    service: str | None
+    service_category: str | None
+    service_subcategory: str | None
+    sku_id: str | None
+    sku_price_id: str | None
+    sku_meter: str | None
+    resource_id: str | None
+    region: str | None
+    consumed_quantity: Decimal | None
+    consumed_unit: str | None
+    pricing_quantity: Decimal | None
+    pricing_unit: str | None
+    sub_account_id: str | None
+    sub_account_name: str | None
+    tags: Mapping[str, str]
+
+    @property
+    def sku_text(self) -> str:
+        """All that may name the model and the kind of token, for which FOCUS has no column."""
+        return " ".join(filter(None, (self.description, self.sku_meter, self.sku_id, self.sku_price_id)))
+
+    @property
+    def is_model_use(self) -> bool:
+        """Whether it bills model calls, which the ledger counts from spans. Tax and reserved capacity do not."""
+        if (self.charge_category or "usage").lower() != "usage":
+            return False
+        generative = (self.service_subcategory or "").lower() == "generative ai"
+        is_ai = (self.service_category or "").lower() == "ai and machine learning"
+        if not (generative or is_ai or _MODEL_SERVICES.search(self.service or "")):
+            return False
+        units = f"{self.consumed_unit or ''} {self.pricing_unit or ''}"
+        if _MODEL_UNITS.search(f"{units} {self.sku_text}"):
+            return True
+        return generative and not re.search(r"hour|day|month|\b[GT]i?B\b", units, re.IGNORECASE)
+
+
+def is_focus(header: Sequence[str]) -> bool:
+    return {"billedcost", "chargeperiodstart"} <= set(map(simplified, header))
+
+
+def read_focus(body: bytes) -> Iterator[FocusRow]:
+    """From CSV, Parquet or a workbook, gzipped or not. An error names the line and column, but not the file."""
+    return focus_rows(read_table(body, known_columns))
+
+
+def known_columns(header: Sequence[str]) -> int:
+    return len(_KNOWN.intersection(map(simplified, header)))
+
+
+def focus_rows(table: Table) -> Iterator[FocusRow]:
+    positions = {simplified(name): position for position, name in enumerate(table.header)}
+    readers = []
+    for number, (names, read) in enumerate(_COLUMNS):
+        position = next((positions[key] for key in map(simplified, names.split()) if key in positions), None)
+        if position is not None:
+            readers.append((number, position, read))
+        elif number < _REQUIRED:
+            raise BadInputError(f"{table.place(table.header_line)}: a FOCUS file needs the column {names}")
+    blank: list[Any] = [*[None] * (len(_COLUMNS) - 1), {}]
+    for line, cells in table.rows:
+        values = blank.copy()
+        for number, position, read in readers:
+            cell = cells[position]
+            try:
+                if cell not in _NULLS:
+                    values[number] = read(cell)
+                elif number < _REQUIRED:
+                    raise ValueError("it is empty")
+            except ValueError as error:
+                raise BadInputError(f"{table.place(line, position)}: {error}") from None
+        yield FocusRow(line, *values)
+
+
+@lru_cache(4096)
+def _moment(cell: Cell) -> datetime:
+    try:
+        moment = datetime.fromisoformat(str(cell).strip().removesuffix(" UTC"))
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{str(cell)[:40]!r} is not a time as FOCUS writes it: 2026-12-15T00:00:00Z") from None
+
+
+def _number(cell: Cell) -> Decimal:
+    try:
+        if (number := Decimal(cell)).copy_abs() < _LIMIT:
+            return number
+    except InvalidOperation:
+        pass
+    raise ValueError(f"{str(cell)[:40]!r} is not a number as FOCUS writes it: 1250.50")
+
+
+def _currency(cell: Cell) -> str:
+    if not re.fullmatch("[A-Z]{3}", code := str(cell).strip().upper()):
+        raise ValueError(f"{str(cell)[:40]!r} is not a currency's code, such as USD")
+    return code
+
+
+@lru_cache(4096)
+def _tags(cell: Cell) -> Mapping[str, str]:
+    try:
+        tags = json.decode(str(cell), type=dict[str, Any] | list[dict[str, Any]])
+    except (DecodeError, RecursionError):
+        raise ValueError(f"{str(cell)[:40]!r} is not a JSON object of tags") from None
+    pairs = tags.items() if isinstance(tags, dict) else ((tag.get("key"), tag.get("value")) for tag in tags)
+    return {str(key): str(value) for key, value in pairs if value is not None}
+
+
+# In the order of FocusRow's fields. Where a column was renamed, the first name that the file has is read.
+_COLUMNS: tuple[tuple[str, Any], ...] = (
+    ("ChargePeriodStart", _moment),
+    ("ChargePeriodEnd", _moment),
+    ("BilledCost", _number),
+    ("BillingCurrency", _currency),
+    ("EffectiveCost", _number),
+    ("ListCost", _number),
+    ("ChargeCategory", str),
+    ("ChargeClass", str),
+    ("ChargeDescription", str),
+    ("ServiceProviderName ProviderName HostProviderName", str),
+    ("PublisherName", str),
+    ("ServiceName", str),
+    ("ServiceCategory", str),
+    ("ServiceSubcategory", str),
+    ("SkuId", str),
+    ("SkuPriceId", str),
+    ("SkuMeter", str),
+    ("ResourceId", str),
+    ("RegionId", str),
+    ("ConsumedQuantity", _number),
+    ("ConsumedUnit", str),
+    ("PricingQuantity", _number),
+    ("PricingUnit", str),
+    ("SubAccountId", str),
+    ("SubAccountName", str),
+    ("Tags", _tags),
+)
+_REQUIRED = 4
+_KNOWN = {simplified(name) for names, _ in _COLUMNS for name in names.split()}

@@ -1,0 +1,177 @@
+"""A table out of a file as people save it: CSV with any separator, a workbook or Parquet, perhaps compressed."""
+
+import csv
+import gzip
+import io
+import re
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, time, timedelta
+from decimal import Decimal
+from functools import partial
+from itertools import islice
+
+import zstandard
+
+from spanledger.model.errors import BadInputError, TooLargeError
+from spanledger.store.files import parquet_as_csv
+
+Cell = str | Decimal  # a workbook's numbers need no reading, and so have only one
+Row = tuple[int, Sequence[Cell]]  # with the line on which it starts
+
+MOST_BYTES = 512 * 2**20
+MOST_ROWS = 5_000_000
+_HEADER_WITHIN = 50
+_SEPARATORS = ",;\t|"
+_MOST_FAULTS = 10
+
+
+@dataclass
+class Table:
+    header: list[str]
+    header_line: int
+    rows: Iterator[Row]  # those below the header, each as wide as it; empty ones are left out
+    sheet: str | None
+
+    def place(self, line: int, column: int | None = None) -> str:
+        row = f"line {line}" if self.sheet is None else f"sheet {self.sheet}, row {line}"
+        return row if column is None else f"{row}, column {column + 1} ({self.header[column][:40]})"
+
+
+def refuse(faults: Sequence[str], count: int | None = None) -> BadInputError:
+    """One error for the first few of a file's faults."""
+    more = (count or len(faults)) - len(faults[:_MOST_FAULTS])
+    return BadInputError("\n  ".join([*faults[:_MOST_FAULTS], *([f"and {more:,} more"] if more else [])]))
+
+
+def simplified(name: Cell) -> str:
+    """A column's name without case, accents, spaces or punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", str(name)).casefold()))
+
+
+def read_table(
+    body: bytes, known: Callable[[Sequence[str]], int], *, sheet: str | None = None, encoding: str | None = None
+) -> Table:
+    """The header is the row near the top in which `known` counts the most names; that also settles the separator."""
+    body = _unpacked(body)
+    readings: list[tuple[str | None, Callable[[], Iterator[Row]]]]
+    if body.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        readings = [(name, partial(_sheet_rows, rows)) for name, rows in _sheets(body, sheet)]
+    else:
+        text = _text(parquet_as_csv(body, MOST_ROWS) if body.startswith(b"PAR1") else body, encoding)
+        readings = [(None, partial(_csv_rows, text, separator)) for separator in _SEPARATORS]
+    found = [(header, name, rows) for name, rows in readings if (header := _find_header(rows(), known))]
+    if not found:
+        raise BadInputError("the file is empty")
+    (score, line, header), name, rows = max(found, key=lambda each: (each[0][0], len(each[0][2])))
+    if len(rivals := [other for (known_there, _, _), other, _ in found if other and known_there >= min(score, 3)]) > 1:
+        raise BadInputError(f"the workbook has several sheets to read ({', '.join(rivals)}): choose one with --sheet")
+    table = Table(header, line, iter(()), name)
+    table.rows = _below_header(rows(), table)
+    return table
+
+
+def _find_header(rows: Iterator[Row], known: Callable[[Sequence[str]], int]) -> tuple[int, int, list[str]] | None:
+    best: tuple[int, int, list[str]] | None = None
+    try:
+        for line, cells in islice(rows, _HEADER_WITHIN):
+            names = [str(cell).strip() for cell in cells]
+            while names and not names[-1]:
+                names.pop()
+            score = known(names)
+            if names and (best is None or (score, not score and len(names)) > (best[0], not best[0] and len(best[2]))):
+                best = score, line, names
+    except BadInputError:
+        pass  # with the wrong separator, quotes seem misplaced; with the right one, the reading will say so again
+    return best
+
+
+def _below_header(rows: Iterator[Row], table: Table) -> Iterator[Row]:
+    width, header_line = len(table.header), table.header_line
+    for line, cells in rows:
+        if line <= header_line:
+            continue
+        if line > MOST_ROWS + header_line:
+            raise TooLargeError(f"it has more than the limit of {MOST_ROWS:,} rows")
+        if len(cells) != width:
+            if table.sheet is None and any(str(cell).strip() for cell in cells[width:]):
+                raise BadInputError(
+                    f"{table.place(line, width - 1)}: the row has {len(cells)} cells, and the header {width}. "
+                    "A value that holds the separator, such as 1,250.50, must be in quotes"
+                )
+            cells = [*cells[:width], *[""] * (width - len(cells))]
+        first = cells[0]
+        if isinstance(first, str) and (not first.strip() or first.startswith("```")):
+            if all(isinstance(cell, str) and not cell.strip() for cell in cells[1:]):
+                continue
+        elif first == table.header[0] and [str(cell).strip() for cell in cells] == table.header:
+            continue  # exports that were joined end to end
+        yield line, cells
+
+
+def _unpacked(body: bytes) -> bytes:
+    try:
+        if body.startswith(b"\x1f\x8b"):
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MOST_BYTES + 1)
+        elif body.startswith(zstandard.FRAME_HEADER):
+            body = zstandard.ZstdDecompressor().stream_reader(body).read(MOST_BYTES + 1)
+        size = len(body)
+        if body.startswith(b"PK\x03\x04"):
+            size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(body)).infolist())
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError, zipfile.BadZipFile) as error:
+        raise BadInputError(f"the file is damaged or cut short: {error}") from error
+    if size > MOST_BYTES:
+        raise TooLargeError(f"unpacked, it is larger than the limit of {MOST_BYTES >> 20} MB: split it")
+    return body
+
+
+def _text(body: bytes, encoding: str | None) -> str:
+    from charset_normalizer import from_bytes
+
+    likely = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
+    match = from_bytes(body, cp_isolation=likely, threshold=10, preemptive_behaviour=False).best()
+    if match is None:
+        raise BadInputError(f"it is not text in {' or '.join(likely)}: save it as UTF-8, or name its --encoding")
+    return str(match)
+
+
+def _csv_rows(text: str, separator: str) -> Iterator[Row]:
+    # Not StringIO, which would copy the text at four bytes a character, for each separator that is tried.
+    lines = map(re.Match.group, re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise BadInputError(f"line {line}: a quote is misplaced or never closed ({error})") from error
+
+
+def _sheets(body: bytes, wanted: str | None) -> list[tuple[str, Sequence[Iterable[object]]]]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(body))
+        if wanted is None:
+            names = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        elif not (names := [name for name in workbook.sheet_names if name.casefold() == wanted.casefold()]):
+            raise BadInputError(f"it has no sheet {wanted!r}, only {', '.join(workbook.sheet_names)}")
+        return [(name, workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)) for name in names]
+    except CalamineError as error:
+        raise BadInputError(f"it cannot be read as a workbook: {error}") from error
+
+
+def _sheet_rows(rows: Sequence[Iterable[object]]) -> Iterator[Row]:
+    return enumerate(([_cell(value) for value in row] for row in rows), 1)
+
+
+def _cell(value: object) -> Cell:
+    if isinstance(value, float | int) and not isinstance(value, bool):
+        return Decimal(f"{value:.15g}")  # the digits that a spreadsheet keeps
+    if isinstance(value, timedelta):
+        seconds = round(value.total_seconds())
+        return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return value.isoformat() if isinstance(value, date | time) else str(value)
