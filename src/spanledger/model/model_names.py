@@ -33,7 +33,7 @@ def without_version(name: str) -> str:
 def bare_model(name: str) -> str:
     """The name in lower case, without route, path, region, vendor, version or date.
 
-    For telling whether two spans name the same model. Too coarse for pricing, where a region or a date can set the rate.
+    For telling whether two spans name the same model. Too coarse for pricing: a region or date can set the rate.
     """
     return _bare_model(name) if len(name) <= MAX_NAME_LENGTH else name.lower()
 

@@ -18,7 +18,7 @@ from spanledger.prices.providers import KNOWN_PROVIDERS, catalogue_id, covers, p
 from spanledger.prices.rates import Rates
 from spanledger.prices.table import Discount, Entry, Table, ToolPrice
 from spanledger.prices.table_reader import read_table
-from spanledger.prices.tiers import tier_name
+from spanledger.prices.tiers import is_floor, tier_name
 from spanledger.prices.timeline import DAY_NS, UNPRICED, Sources, Target, Timeline, build, day_ns
 
 TABLE_NAME = "prices.toml"
@@ -86,7 +86,7 @@ class PriceBook:
         """Every dated rate of the models and tools whose name or provider contains the text, the user's first."""
         text = text.strip().lower()
         cards = [card for timeline in self._search(text) for card in timeline.distinct_cards()]
-        cards = [card for card in cards if not (card.tier and any(" rate is used" in c for c in card.caveats))]
+        cards = [card for card in cards if not is_floor(card)]
         return sorted({card.id: card for card in cards}.values(), key=lambda card: card.source != self._source)
 
     def _search(self, text: str) -> Iterator[Timeline]:

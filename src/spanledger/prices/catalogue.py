@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _VERTEX_RATES_AS_OF = {"gemini-2.5-pro": date(2026, 11, 30), "gemini-2.5-flash": date(2026, 11, 30)}
 # Makers that list only their own models, some of them under names that the catalogue does not trace to the maker.
 _LIST_ONLY_THEIR_OWN = {"openai", "cohere"}
+# OpenAI does not serve its open-weight models, so a call through its client went to a local or unnamed host.
+_NOT_SERVED = {"openai": ("gpt-oss",)}
 _CHECKED_ON = re.compile(r"\b(?:verified|checked|released|launched|added)(?: on)? (20\d\d-[01]\d-[0-3]\d)", re.I)
 
 Index = dict[str, Listing]
@@ -76,7 +78,7 @@ class Catalogue:
 
     def listings(self) -> Iterator[tuple[str, Listing]]:
         for provider in self._providers.values():
-            for model in provider.models:
+            for model in _served(provider):
                 yield from_catalogue_id(provider.id), Listing(model)
                 if provider.id == catalogue_id(VERTEX) and model.id in _VERTEX_RATES_AS_OF:
                     yield VERTEX, Listing(model, as_of=_VERTEX_RATES_AS_OF[model.id])
@@ -84,9 +86,9 @@ class Catalogue:
     def _index(self, provider: str) -> Index:
         own = self._providers[catalogue_id(provider)]
         as_of = _VERTEX_RATES_AS_OF if provider == VERTEX else {}
-        listings = [Listing(model, as_of=as_of.get(model.id)) for model in own.models]
+        listings = [Listing(model, as_of=as_of.get(model.id)) for model in _served(own)]
         for other in own.fallback_model_providers or ():
-            listings += [Listing(model, tiered=False) for model in self._providers[other].models]
+            listings += [Listing(model, tiered=False) for model in _served(self._providers[other])]
         index: Index = {}
         for listing in listings:
             for name in names_of(listing.model):
@@ -106,6 +108,10 @@ class Catalogue:
                     if provider.id in _LIST_ONLY_THEIR_OWN or provider.model_match.is_match(name):
                         makers.setdefault(name, maker)
         return makers
+
+
+def _served(provider: "Provider") -> "list[ModelInfo]":
+    return [model for model in provider.models if not model.id.startswith(_NOT_SERVED.get(provider.id, ()))]
 
 
 def names_of(model: "ModelInfo") -> list[str]:

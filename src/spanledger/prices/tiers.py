@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+from spanledger.prices.card import RateCard
 from spanledger.prices.rates import EXACT, LongContext, Rates, Tariff, is_fee, rounded
 
 _STANDARD = {"", "auto", "default", "standard", "standard_only", "on_demand", "unspecified", "traffic_type_unspecified"}
@@ -20,11 +21,20 @@ def tier_name(spelling: str | None) -> str | None:
 def floor_for(tier: str, standard: Tariff) -> tuple[Tariff, str]:
     """The least that a tier with no rate can be expected to cost, and the reason to show with it."""
     if tier not in _REDUCED:
-        return standard, f"there is no {tier} rate for this date, so the standard rate is used"
-    # Providers take at most half off tokens, and nothing off fees. The standard rate would be about double the bill.
+        return standard, f"{_no_rate(tier)}, so the standard rate is used"
+    # The large providers take at most half off tokens, and none off fees. The full rate would double the bill.
     steps = tuple(LongContext(step.above, _halved(step.rates)) for step in standard.long_context)
-    reason = f"there is no {tier} rate for this date, so half the standard rate is used"
+    reason = f"{_no_rate(tier)}, so half the standard rate is used"
     return Tariff(_halved(standard.rates), steps, standard.uncounted), reason
+
+
+def is_floor(card: RateCard) -> bool:
+    """Whether the card stands in for a tier that has no rate."""
+    return any(caveat.startswith(_no_rate(card.tier)) for caveat in card.caveats)
+
+
+def _no_rate(tier: str | None) -> str:
+    return f"there is no {tier} rate for this date"
 
 
 def _halved(rates: Rates) -> Rates:

@@ -1,0 +1,15 @@
+from datetime import UTC, datetime
+
+from spanledger.model.usage import Usage
+from spanledger.prices import PriceBook
+
+BOOK = PriceBook.load(None)
+WORKED = Usage(input_tokens=9200, cache_read_tokens=8000, output_tokens=310)
+
+
+def at(text):
+    moment = datetime.fromisoformat(text)
+    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()) * 10**9
+
+
+NOW = at("2026-12-31")
