@@ -1,0 +1,88 @@
+"""The ledger's side of a bill: entries summed by UTC day, by who bills them, and by how they were priced."""
+
+from collections.abc import Iterator
+from datetime import UTC, date, timedelta
+from decimal import Decimal
+from typing import NamedTuple
+
+from msgspec import json
+
+from spanledger.model.bill import TOKEN_KINDS, TokenKind
+from spanledger.model.model_names import bare_model
+from spanledger.model.money import ZERO
+from spanledger.model.periods import EPOCH, midnight, to_us
+from spanledger.model.selection import Condition, Selection
+from spanledger.prices import RateCard, provider_name
+from spanledger.prices.providers import catalogue_id
+from spanledger.prices.tiers import tier_name
+from spanledger.store.database import Transaction
+from spanledger.store.entries import read_rates
+from spanledger.store.query import MEASURES, where
+
+_DAY_US = 86400 * 10**6
+
+
+class Billable(NamedTuple):
+    day: date
+    biller: str | None
+    model: str | None  # None for a tool's or a sandbox's fee
+    tier: str | None
+    card: RateCard | None
+    calls: int
+    unknown_calls: int
+    priced: bool
+    tokens: dict[TokenKind, int]
+    token_usd: Decimal
+    fee_usd: Decimal
+
+
+def biller_of(provider: str) -> str:
+    """A cloud sends one bill for all its ways of serving models."""
+    return catalogue_id(provider_name(provider))
+
+
+def billables(
+    transaction: Transaction, first: date, last: date, conditions: tuple[Condition, ...] = ()
+) -> Iterator[Billable]:
+    since_us, until_us = to_us(midnight(first, UTC)), to_us(midnight(last, UTC)) + _DAY_US
+    condition, parameters = where(Selection(since_us, until_us, conditions))
+    rows = transaction.run(
+        f"""SELECT time_us // {_DAY_US}, provider, model, tier, rate_id, kind = 'tool', cost_usd IS NOT NULL,
+            count(*), {MEASURES["unknown_usage_calls"]}, sum(cost_usd), sum(web_searches), sum(file_searches),
+            sum(input_tokens), sum(cache_read_tokens), sum(cache_write_tokens), sum(cache_write_1h_tokens),
+            sum(output_tokens)
+        FROM entries WHERE {condition} AND (kind = 'call' OR kind IN ('failed', 'tool') AND
+            (cost_usd IS NOT NULL OR input_tokens IS NOT NULL OR output_tokens IS NOT NULL))
+        GROUP BY 1, 2, 3, 4, 5, 6, 7""",
+        parameters,
+    )
+    stored = read_rates(transaction, {row[4] for row in rows if row[4]})
+    cards = {card_id: json.decode(card, type=RateCard) for card_id, card in stored.items()}
+    for day, provider, model, tier, rate_id, is_tool, priced, calls, unknown, *sums in rows:
+        cost, web, files, total, read, write, write_1h, output = (value or 0 for value in sums)
+        card = cards.get(rate_id)
+        # The card knows who sold the call. The span may only name the client that made it.
+        seller = (card.provider if card else None) or provider
+        counts = (max(total - read - write, 0), read, max(write - write_1h, 0), write_1h, output)
+        fee = ZERO + cost if is_tool else _search_fees(card, web, files)
+        yield Billable(
+            day=EPOCH.date() + timedelta(days=day),
+            biller=biller_of(seller) if seller else None,
+            model=None if is_tool else bare_model(card.model if card else model or "unknown"),
+            tier=tier_name(tier),
+            card=card,
+            calls=0 if is_tool else calls,
+            unknown_calls=unknown,
+            priced=priced,
+            tokens=dict(zip(TOKEN_KINDS, counts, strict=True)),
+            token_usd=cost - fee,
+            fee_usd=fee,
+        )
+
+
+def _search_fees(card: RateCard | None, web: int, files: int) -> Decimal:
+    """Part of a call's cost in the ledger, and lines of their own on a bill."""
+    if card is None:
+        return ZERO
+    fees = web * (card.rates.per_web_search or ZERO) + files * (card.rates.per_file_search or ZERO)
+    return fees * (100 - (card.discount_percent or ZERO)) / 100
