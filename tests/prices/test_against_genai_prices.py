@@ -48,7 +48,7 @@ def random_counts(rng):
 def test_costs_are_equal_and_lines_add_up():
     rng = random.Random(7)
     compared = 0
-    for provider, model in ((provider, model) for provider in providers for model in provider.models):
+    for provider, model in ((seller, listed) for seller in providers for listed in seller.models):
         listing = Listing(model)
         days = [datetime(day.year, day.month, day.day, tzinfo=UTC) for day in sorted(listing.change_days())]
         moments = [*days, *(day - timedelta(seconds=1) for day in days)]

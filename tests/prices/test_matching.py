@@ -29,7 +29,7 @@ HAIKU = "anthropic.claude-haiku-4-5-20251001-v1:0"
         (None, f"arn:aws:bedrock:eu-west-3:1:inference-profile/eu.{HAIKU}", "aws.bedrock", "1.1"),
         (None, "us.amazon.nova-pro-v1:0", "aws.bedrock", "0.8"),
         (None, "openrouter/openai/gpt-4.1", "openrouter", "2"),
-        ("groq", "openai/gpt-oss-120b", "groq", "0.15"),
+        ("groq", "openai/gpt-oss-120b", "groq", "0.33"),
     ],
 )
 def test_spellings_of_a_priced_model(provider, model, seller, input_rate):

@@ -1,6 +1,7 @@
 """Reading the values of one entry in the price table, as people type them, and noting every fault."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -70,7 +71,7 @@ def name(value: object) -> str:
 
 def provider(value: object) -> str:
     """Any name may be a gateway's, but one that is a letter away from a known provider's is taken for a typo."""
-    spelled = provider_name(name(value))
+    spelled = provider_name(unicodedata.normalize("NFKC", name(value)))
     if meant := mistyped_provider(spelled):
         raise ValueError(f"did you mean {meant}? If not, leave the provider out")
     return spelled
