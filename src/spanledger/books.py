@@ -10,6 +10,7 @@ from spanledger.dialects import Reader
 from spanledger.ledger.expiry import expire_oldest
 from spanledger.ledger.intake import Intake
 from spanledger.ledger.price_file import PriceFile
+from spanledger.ledger.readers import Readers
 from spanledger.ledger.settler import Settler
 from spanledger.model.errors import BadInputError
 from spanledger.settings import load_settings
@@ -25,7 +26,7 @@ class Books:
         self.settings = load_settings(folder)
         self.prices = PriceFile(folder / "prices.toml")
         try:
-            reader = Reader(self.settings.labels, self.settings.keys)
+            readers = Readers(Reader(self.settings.labels, self.settings.keys))
         except BadInputError as error:
             raise BadInputError(f"{folder / 'spanledger.toml'}: {error}") from error
         self._parts: dict[object, Any] = {}
@@ -35,7 +36,8 @@ class Books:
             stack.callback(self.store.close)
             self.settler = Settler(self.store, self.prices)
             stack.callback(self.settler.stop)
-            self.intake = Intake(self.store.journal, self.settler, reader)
+            stack.callback(readers.close)
+            self.intake = Intake(self.store.journal, self.settler, readers)
             self._open = stack.pop_all()
 
     def __enter__(self) -> Self:

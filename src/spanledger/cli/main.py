@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 
 from spanledger.cli import commands
 from spanledger.model.errors import BadInputError, SpanledgerError
+from spanledger.model.runtime import tune_for_bulk_work
 
 EXIT_FINDING, EXIT_BAD_INPUT, EXIT_UNAVAILABLE = 1, 2, 3
 
@@ -48,6 +49,7 @@ def _root(
 
 
 def main() -> None:
+    tune_for_bulk_work()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     try:
         app(prog_name="spanledger")

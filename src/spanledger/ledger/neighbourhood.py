@@ -16,9 +16,11 @@ Traces = dict[str, dict[int, Span]]
 _MOST_STEPS = 4
 
 
-def load_traces(store: Store, transaction: Transaction, trace_ids: Collection[str]) -> Traces:
+def load_traces(
+    store: Store, transaction: Transaction, trace_ids: Collection[str], last_batch: int | None = None
+) -> Traces:
     traces: Traces = {}
-    for trace_id, spans in store.settled_spans(transaction, trace_ids):
+    for trace_id, spans in store.settled_spans(transaction, trace_ids, last_batch):
         trace = traces.setdefault(trace_id, {})
         for span in spans:
             add_span(trace, span)
@@ -26,7 +28,12 @@ def load_traces(store: Store, transaction: Transaction, trace_ids: Collection[st
 
 
 def load_neighbours(
-    store: Store, transaction: Transaction, known: Collection[str], linked: set[str], stored: Iterable[Span]
+    store: Store,
+    transaction: Transaction,
+    known: Collection[str],
+    linked: set[str],
+    stored: Iterable[Span],
+    last_batch: int | None = None,
 ) -> tuple[Traces, set[str]]:
     """Follow the links of `stored` spans, and go on from the `linked` traces, to all that are not `known`.
 
@@ -36,7 +43,7 @@ def load_neighbours(
     found: Traces = {}
     for _ in range(_MOST_STEPS):
         linked |= index.linked_traces(transaction, links_of(stored))
-        ring = load_traces(store, transaction, {id for id in linked if id not in known and id not in found})
+        ring = load_traces(store, transaction, {id for id in linked if id not in known and id not in found}, last_batch)
         if not ring:
             return found, set()
         found |= ring

@@ -2,9 +2,11 @@
 
 import logging
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from spanledger.ledger.price_file import PriceFile
-from spanledger.ledger.settle import settle
+from spanledger.ledger.settle import Settlement, count_batches, post
 from spanledger.model.errors import UnavailableError
 from spanledger.store import index
 from spanledger.store.store import Store
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 SPANS_AT_ONCE = 40_000  # bounds the memory of one settlement
 MOST_BACKLOG = 250_000  # a few seconds' work, which is the longest that a report should wait
 _GATHER_SECONDS = 0.4  # each settlement scans the index once, so spans wait a little for company
+_SETTLEMENTS_IN_A_ROW = 12  # then other writers get their turn
 _RETRY_SECONDS = 1
 _IDLE_SECONDS = 1
 _IDLE_LOG_BYTES = 1 << 20
@@ -90,7 +93,7 @@ class Settler:
                 if has_work:
                     self._settle_next()
                 else:
-                    self._store.database.checkpoint(when_log_exceeds=_IDLE_LOG_BYTES)
+                    self._tidy()
         except Exception as error:
             fault = f"settling is held up: {error}"
             if fault != self.fault:
@@ -101,12 +104,32 @@ class Settler:
     def _settle_next(self) -> None:
         if self.fault is not None:
             self._note_progress()  # a commit that reported a failure may have gone through
-        if batches := self._store.journal.batches_after(self._settled, SPANS_AT_ONCE):
-            settle(self._store, self._prices.book(), batches)
+        journal, counted = self._store.journal, self._settled
+        with ThreadPoolExecutor(1, "poster") as poster:
+            posting = poster.submit(self._note_progress)
+            for _ in range(_SETTLEMENTS_IN_A_ROW):
+                if not (batches := journal.batches_after(counted, SPANS_AT_ONCE)):
+                    break
+                settlement = count_batches(self._store, self._prices.book(), batches)
+                posting.result()
+                posting, counted = poster.submit(self._post, settlement), settlement.last_batch
+                del settlement
+                if self._stopping or journal.spans_after(counted) < SPANS_AT_ONCE // 8:
+                    break
+            posting.result()
+
+    def _post(self, settlement: Settlement) -> None:
+        post(self._store, settlement)
         self._note_progress()
+
+    def _tidy(self) -> None:
+        with suppress(UnavailableError):  # a long report may be in the way, and there will be another quiet moment
+            self._store.database.checkpoint(when_log_exceeds=_IDLE_LOG_BYTES)
+            self._store.journal.checkpoint()
 
     def _note_progress(self) -> None:
         with self._store.database.transaction() as transaction:
             settled = index.settled_batch(transaction)
         with self._changed:
             self._settled, self.backlog = settled, self._store.journal.spans_after(settled)
+            self._changed.notify_all()

@@ -3,7 +3,7 @@
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from spanledger.api.operation import encode_json
-from spanledger.ledger.intake import Receipt
+from spanledger.ledger.delivery import Receipt
 from spanledger.otlp import Encoding
 
 

@@ -7,9 +7,9 @@ from functools import partial
 
 import grpc
 
-from spanledger.ledger.intake import Intake, Signal
+from spanledger.ledger.intake import Intake
 from spanledger.model.errors import BadInputError
-from spanledger.otlp import MAX_BODY_BYTES
+from spanledger.otlp import MAX_BODY_BYTES, Signal
 from spanledger.server.access import has_token
 from spanledger.server.exports import export_response
 from spanledger.server.listeners import authority

@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from spanledger.ledger.intake import Intake, Signal
-from spanledger.otlp import CONTENT_ENCODINGS, MAX_BODY_BYTES, Encoding
+from spanledger.ledger.intake import Intake
+from spanledger.otlp import CONTENT_ENCODINGS, MAX_BODY_BYTES, Encoding, Signal
 from spanledger.server.bodies import Bodies
 from spanledger.server.exports import export_response
 from spanledger.server.responses import JSON, PROTOBUF, describe, failure, media_type

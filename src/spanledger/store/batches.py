@@ -9,6 +9,9 @@ from msgspec import Raw, msgpack
 from spanledger.model.span import Span
 
 Traces = dict[str, list[Span]]
+Packed = tuple[int, bytes]  # how many spans, and the body
+
+_BATCH_SPANS = 1024  # a look-up decompresses a whole batch, so they stay small
 
 _decode_all = msgpack.Decoder(Traces).decode
 _decode_outline = msgpack.Decoder(dict[str, Raw]).decode
@@ -24,6 +27,11 @@ def by_trace(spans: Iterable[Span]) -> Traces:
 
 def pack(traces: Mapping[str, list[Span]]) -> bytes:
     return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(msgpack.encode(traces))
+
+
+def pack_spans(spans: list[Span]) -> list[Packed]:
+    chunks = (spans[start : start + _BATCH_SPANS] for start in range(0, len(spans), _BATCH_SPANS))
+    return [(len(chunk), pack(by_trace(chunk))) for chunk in chunks]
 
 
 def unpack(body: bytes, only: Container[str] | None = None) -> Traces:

@@ -37,11 +37,13 @@ def mark_settled(transaction: Transaction, batch: int) -> None:
     transaction.run("UPDATE progress SET settled_batch = ?", [batch])
 
 
-def batches_of(transaction: Transaction, traces: Collection[str]) -> list[int]:
+def batches_of(transaction: Transaction, traces: Collection[str], last_batch: int | None = None) -> list[int]:
+    """Up to `last_batch`, by default the last one settled: the index may be a step ahead of the entries."""
     if not traces:
         return []
-    query = f"SELECT DISTINCT batch FROM trace_batches WHERE trace_id IN {TRACE_LIST} ORDER BY batch"
-    return [batch for (batch,) in transaction.run(query, {"traces": ",".join(traces)})]
+    query = f"SELECT DISTINCT batch FROM trace_batches WHERE trace_id IN {TRACE_LIST} AND batch <= $last ORDER BY batch"
+    last = settled_batch(transaction) if last_batch is None else last_batch
+    return [batch for (batch,) in transaction.run(query, {"traces": ",".join(traces), "last": last})]
 
 
 def add_places(transaction: Transaction, places: Sequence[tuple[str, int]]) -> None:

@@ -7,28 +7,34 @@ import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from spanledger.model.errors import UnavailableError
 from spanledger.model.span import Span
-from spanledger.store.batches import Traces, by_trace, pack
+from spanledger.store.batches import Packed, Traces, pack, pack_spans
 from spanledger.store.migrate import APPLIED_QUERY, APPLIED_TABLE, pending_migrations
 
 Tallies = Counter[tuple[str, str]]  # (topic, name) to count
 
-_BATCH_SPANS = 1024  # a look-up decompresses a whole batch, so they stay small
 _ADD_TALLY = "INSERT INTO tallies VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
+
+
+class _Append(NamedTuple):
+    spans: list[Span]
+    packed: Sequence[Packed]
+    tallies: Tallies
+    committed: Future[None]
 
 
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._writing, self._reading, self._queueing = threading.Lock(), threading.Lock(), threading.Lock()
-        self._queue: list[tuple[list[Span], Tallies, Future[None]]] = []
+        self._queue: list[_Append] = []
         with self._translated_errors():
             self._writer = self._connect()
             self._writer.execute(APPLIED_TABLE)
@@ -41,11 +47,11 @@ class Journal:
             self._reader.close()
             self._writer.close()
 
-    def append(self, spans: list[Span], tallies: Tallies) -> None:
+    def append(self, spans: list[Span], tallies: Tallies, packed: Sequence[Packed] = ()) -> None:
         """Returns once the spans are on disk. Callers that arrive during a commit share the next one."""
         committed: Future[None] = Future()
         with self._queueing:
-            self._queue.append((spans, tallies, committed))
+            self._queue.append(_Append(spans, packed, tallies, committed))
         with self._writing:
             if not committed.done():
                 self._commit_queue()
@@ -55,21 +61,21 @@ class Journal:
         with self._queueing:
             queue, self._queue = self._queue, []
         try:
-            spans = [span for waiting, _, _ in queue for span in waiting]
+            batches = pack_spans([span for waiting in queue for span in waiting.spans])
             tallies: Tallies = Counter()
-            for _, counts, _ in queue:
-                tallies.update(counts)
-            chunks = (spans[start : start + _BATCH_SPANS] for start in range(0, len(spans), _BATCH_SPANS))
-            rows = [(int(time.time()), len(chunk), pack(by_trace(chunk))) for chunk in chunks]
+            for waiting in queue:
+                batches += waiting.packed
+                tallies.update(waiting.tallies)
+            rows = [(int(time.time()), *batch) for batch in batches]
             with self._transaction() as writer:
                 writer.executemany("INSERT INTO batches (received_at, spans, body) VALUES (?, ?, ?)", rows)
                 writer.executemany(_ADD_TALLY, [(*key, count) for key, count in tallies.items()])
         except Exception as error:
-            for _, _, committed in queue:
-                committed.set_exception(error)
+            for waiting in queue:
+                waiting.committed.set_exception(error)
         else:
-            for _, _, committed in queue:
-                committed.set_result(None)
+            for waiting in queue:
+                waiting.committed.set_result(None)
 
     def last_batch(self) -> int:
         return int(self._read("SELECT coalesce(max(id), 0) FROM batches")[0][0])
@@ -102,13 +108,16 @@ class Journal:
     def rewrite(self, batches: Mapping[int, Traces], expired: list[int]) -> None:
         """Replace the batches' contents in one commit, and leave no copy of the old ones in the journal's files."""
         rows = [(pack(traces), batch) for batch, traces in batches.items() if traces]
-        with self._writing:
-            with self._transaction() as writer:
-                writer.executemany("UPDATE batches SET body = ? WHERE id = ?", rows)
-                writer.executemany("UPDATE batches SET expired = 1 WHERE id = ?", [(batch,) for batch in expired])
-                writer.executemany("DELETE FROM batches WHERE id = ?", [(b,) for b in batches if not batches[b]])
-            with self._reading, self._translated_errors():
-                self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with self._writing, self._transaction() as writer:
+            writer.executemany("UPDATE batches SET body = ? WHERE id = ?", rows)
+            writer.executemany("UPDATE batches SET expired = 1 WHERE id = ?", [(batch,) for batch in expired])
+            writer.executemany("DELETE FROM batches WHERE id = ?", [(b,) for b in batches if not batches[b]])
+        self.checkpoint()
+
+    def checkpoint(self) -> None:
+        """Fold the write-ahead log into the file, and empty it."""
+        with self._writing, self._reading, self._translated_errors():
+            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def tallies(self) -> dict[str, dict[str, int]]:
         topics: dict[str, dict[str, int]] = {}

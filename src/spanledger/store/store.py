@@ -21,7 +21,9 @@ class Store:
         self.database.close()
         self.journal.close()
 
-    def settled_spans(self, transaction: Transaction, traces: Collection[str]) -> Iterator[tuple[str, list[Span]]]:
+    def settled_spans(
+        self, transaction: Transaction, traces: Collection[str], last_batch: int | None = None
+    ) -> Iterator[tuple[str, list[Span]]]:
         """The traces' spans, a piece at a time. A span that was sent again may come more than once."""
-        for _, body in self.journal.bodies(index.batches_of(transaction, traces)):
+        for _, body in self.journal.bodies(index.batches_of(transaction, traces, last_batch)):
             yield from unpack(body, traces).items()

@@ -1,10 +1,14 @@
+from concurrent.futures import ThreadPoolExecutor
+
 from msgspec import Struct
 
 from spanledger.api.operation import Nothing, operation
 from spanledger.books import Books
-from spanledger.ledger.intake import Receipt, Signal
+from spanledger.ledger.delivery import Delivery, Receipt
 from spanledger.model.errors import BadInputError
-from spanledger.otlp import Encoding
+from spanledger.otlp import Encoding, Signal
+
+_MOST_IN_THREADS = 100  # more in one commit are small ones, which gain nothing from another core
 
 
 class SavedRequest(Struct, forbid_unknown_fields=True):
@@ -22,14 +26,18 @@ class Imported(Struct):
 @operation("/api/import", "ingest")
 def import_requests(books: Books, query: list[SavedRequest]) -> Imported:
     """Many requests in one commit."""
-    books.intake.wait_for_room()
-    deliveries, faults = [], []
-    for request in query:
+
+    def read(request: SavedRequest) -> Delivery | str:
         try:
-            deliveries.append(books.intake.read(request.signal, request.body, request.encoding))
+            return books.intake.read(request.signal, request.body, request.encoding)
         except BadInputError as error:
-            faults.append(f"{request.place}: {error}")
-    return Imported(books.intake.commit(deliveries), faults)
+            return f"{request.place}: {error}"
+
+    books.intake.wait_for_room()
+    with ThreadPoolExecutor(3) as threads:
+        results = list((threads.map if len(query) <= _MOST_IN_THREADS else map)(read, query))
+    receipt = books.intake.commit(result for result in results if not isinstance(result, str))
+    return Imported(receipt, [result for result in results if isinstance(result, str)])
 
 
 @operation("/api/settle", "ingest")

@@ -15,7 +15,7 @@ from spanledger.api.operations.imports import Imported, SavedRequest
 from spanledger.cli.main import EXIT_BAD_INPUT
 from spanledger.cli.options import Data, Url, command_app, connect
 from spanledger.cli.output import complain, counted, errors, say
-from spanledger.ledger.intake import Receipt
+from spanledger.ledger.delivery import Receipt
 from spanledger.model.errors import BadInputError, UnavailableError
 from spanledger.otlp import read_requests
 

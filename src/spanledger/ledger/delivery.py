@@ -1,0 +1,42 @@
+"""A request that has been read and not yet committed."""
+
+from msgspec import Struct
+
+from spanledger.dialects import Reader
+from spanledger.model.span import Span
+from spanledger.otlp import Encoding, Signal, count_items, decompress
+from spanledger.store.batches import Packed
+
+
+class Receipt(Struct):
+    """What became of one request or several."""
+
+    accepted: int = 0
+    rejected: dict[str, int] = {}  # spans by reason
+    repaired: dict[str, int] = {}  # spans kept without a bad field, by reason
+    dropped: dict[str, int] = {}  # metric points and log records
+
+    def add(self, other: "Receipt") -> None:
+        self.accepted += other.accepted
+        for own, more in (
+            (self.rejected, other.rejected),
+            (self.repaired, other.repaired),
+            (self.dropped, other.dropped),
+        ):
+            for name, count in more.items():
+                own[name] = own.get(name, 0) + count
+
+
+class Delivery(Struct):
+    receipt: Receipt
+    spans: list[Span] = []
+    other_keys: set[str] = set()
+    packed: list[Packed] = []  # more spans, already as the journal holds them
+
+
+def read_request(reader: Reader, signal: Signal, body: bytes, encoding: Encoding, content_encoding: str) -> Delivery:
+    body = decompress(body, content_encoding)
+    if signal != "traces":
+        return Delivery(Receipt(dropped={signal: count_items(signal, body, encoding)}))
+    reading = reader.read_spans(body, encoding)
+    return Delivery(Receipt(len(reading.spans), reading.rejected, reading.repaired), reading.spans, reading.other_keys)

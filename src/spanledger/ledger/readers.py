@@ -1,0 +1,111 @@
+"""Reading requests on other cores. It is a third of the work of ingest, and one Python process has one core.
+
+Worker processes start when traffic is heavy and end when it stops. Whatever they cannot take is read here, so losing
+one loses nothing.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe, wait
+from queue import Empty, SimpleQueue
+
+from spanledger.dialects import Reader
+from spanledger.ledger.delivery import Delivery, read_request
+from spanledger.model.errors import BadInputError
+from spanledger.model.runtime import tune_for_bulk_work
+from spanledger.otlp import Encoding, Signal
+from spanledger.store.batches import pack_spans
+
+_WORKERS = min((os.cpu_count() or 1) - 1, 2) if os.name == "posix" else 0  # beyond two, settling is the limit
+_LANES = 3  # requests that may wait at one worker, so that it is never idle between two
+_LEAST_BYTES = 16 << 10  # a smaller request is quicker to read than to hand over
+_HEAVY_SHARE = 0.1  # of a second spent reading, within one second
+_IDLE_SECONDS = 20
+
+
+class Readers:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._reading_here = threading.Semaphore(2)  # more would only multiply the memory that large requests take
+        self._free_lanes: SimpleQueue[Connection] = SimpleQueue()
+        self._workers: list[subprocess.Popen[bytes]] = []
+        self._starting = threading.Lock()
+        self._second, self._spent = 0, 0.0
+
+    def close(self) -> None:
+        with self._starting:
+            for worker in self._workers:
+                worker.kill()
+                worker.wait()
+
+    def read(self, signal: Signal, body: bytes, encoding: Encoding, content_encoding: str) -> Delivery:
+        request = signal, body, encoding, content_encoding
+        if len(body) < _LEAST_BYTES:
+            with self._reading_here:
+                return read_request(self._reader, *request)
+        with suppress(Empty, EOFError, OSError):
+            lane = self._free_lanes.get_nowait()
+            lane.send(request)
+            answer: Delivery | BadInputError = lane.recv()
+            self._free_lanes.put(lane)
+            if isinstance(answer, BadInputError):
+                raise answer
+            return answer
+        with self._reading_here:
+            began = time.thread_time()
+            delivery = read_request(self._reader, *request)
+        self._note_work(time.thread_time() - began)
+        return delivery
+
+    def _note_work(self, seconds: float) -> None:
+        with self._starting:
+            second = int(time.monotonic())
+            self._second, self._spent = second, seconds + (self._spent if second == self._second else 0)
+            self._workers = [worker for worker in self._workers if worker.poll() is None]
+            if self._spent > _HEAVY_SHARE and len(self._workers) < _WORKERS:
+                self._spent = 0
+                with suppress(OSError):
+                    self._start_worker()
+
+    def _start_worker(self) -> None:
+        ours, theirs = zip(*(Pipe() for _ in range(_LANES)), strict=True)
+        numbers = [lane.fileno() for lane in theirs]
+        command = [sys.executable, "-P", "-m", __name__, *map(str, numbers)]
+        # In a session of its own, Ctrl-C does not reach it. It ends when its lanes close, however this process ends.
+        self._workers.append(
+            subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=numbers, start_new_session=True)
+        )
+        for lane in theirs:
+            lane.close()
+        threading.Thread(target=self._open_lanes, args=(ours,), name="reader-start", daemon=True).start()
+
+    def _open_lanes(self, lanes: tuple[Connection, ...]) -> None:
+        with suppress(EOFError, OSError):
+            lanes[0].send(self._reader)
+            lanes[0].recv()
+            for lane in lanes:
+                self._free_lanes.put(lane)
+
+
+def _work(lanes: list[Connection]) -> None:
+    reader: Reader = lanes[0].recv()
+    lanes[0].send("ready")
+    while ready := wait(lanes, _IDLE_SECONDS):
+        for lane in (lane for lane in lanes if lane in ready):
+            try:
+                delivery = read_request(reader, *lane.recv())
+            except BadInputError as error:
+                lane.send(error)
+            else:
+                delivery.spans, delivery.packed = [], pack_spans(delivery.spans)
+                lane.send(delivery)
+
+
+if __name__ == "__main__":
+    tune_for_bulk_work()
+    with suppress(EOFError, OSError):
+        _work([Connection(int(number)) for number in sys.argv[1:]])
