@@ -129,13 +129,10 @@ def _unpacked(body: bytes) -> bytes:
 
 
 def _text(body: bytes, encoding: str | None) -> str:
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
-    likely = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    match = from_bytes(body, cp_isolation=likely, threshold=10, preemptive_behaviour=False).best()
-    if match is None:
-        raise BadInputError(f"it is not text in {' or '.join(likely)}: save it as UTF-8, or name its --encoding")
-    return str(match)
+    # It tries these in order, where statistical detectors take a short UTF-8 file with a euro sign for Windows-1252.
+    return UnicodeDammit(body, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 def _csv_rows(text: str, separator: str) -> Iterator[Row]:
