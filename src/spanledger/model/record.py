@@ -67,7 +67,7 @@ class DecisionRecord(_Part):
     evidence: list[Evidence]
     checks: list[Check]
     retention_class: Name
-    human_review: HumanReview | None = None
+    human_review: HumanReview | None = msgspec.field(default_factory=lambda: None)  # unlike a default, always written
     trace_id: TraceId | None = None
     chain: Annotated[None, Meta(description="Set by the log: leave it out.")] = None
 
@@ -114,7 +114,7 @@ def parse_record(value: Any) -> Record:
     if value.get("chain") is not None:
         raise BadInputError("chain: the log sets it, so leave it out")
     try:
-        record: Record = msgspec.convert(value, Amendment if "amends" in value else DecisionRecord)
+        record = msgspec.convert(value, Amendment) if "amends" in value else msgspec.convert(value, DecisionRecord)
     except (msgspec.ValidationError, UnicodeError) as error:
         problem, _, field = str(error).partition(" - at `$.")
         if "matching regex" in problem:
