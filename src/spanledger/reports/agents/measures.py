@@ -1,0 +1,43 @@
+"""What is measured of an invocation, and how it is written."""
+
+from decimal import Decimal
+from typing import Literal, get_args
+
+from spanledger.model.money import dollars
+from spanledger.store.invocations import NANO
+
+Measure = Literal["inference_calls", "tool_calls", "duration", "cost"]
+MEASURES: tuple[Measure, ...] = get_args(Measure)
+TITLES: dict[Measure, str] = {
+    "inference_calls": "model calls",
+    "tool_calls": "tool calls",
+    "duration": "duration",
+    "cost": "cost",
+}
+
+Figure = float | Decimal  # a count, seconds, or dollars
+
+# How much dearer than the average call one of unknown cost is allowed to be.
+UNKNOWN_WEIGHT = 10
+
+
+def mean_of(measure: Measure, total: int, count: int) -> Figure:
+    """From a total in the store's units."""
+    if measure == "cost":
+        return round(Decimal(total) / (count * NANO), 9)
+    return round(total / count / 10**6, 6) if measure == "duration" else round(total / count, 4)
+
+
+def written(measure: Measure, figure: Figure) -> str:
+    if isinstance(figure, Decimal):
+        return dollars(figure)
+    if measure == "duration":
+        return f"{figure:,.2f} s" if figure >= 0.1 else f"{figure * 1000:.3g} ms"
+    return f"{figure:,.2f}"
+
+
+def unknown_could_explain(before: float, after: float, unknown_before: float, unknown_after: float) -> bool:
+    """Whether a change in the cost that is known may come from the shares of calls whose cost is not."""
+    if after <= before:
+        return unknown_after > 0 and after >= before * (1 - UNKNOWN_WEIGHT * unknown_after)
+    return before >= after * (1 - UNKNOWN_WEIGHT * (unknown_before - unknown_after))

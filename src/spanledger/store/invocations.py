@@ -1,0 +1,166 @@
+"""Entries gathered into invocations. Where an agent has no span of its own, its part of a run is one invocation."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from spanledger.model.periods import Period
+from spanledger.model.selection import Selection
+from spanledger.store.database import Transaction
+from spanledger.store.query import column, grouping, where
+
+Parameters = dict[str, object]
+
+HOUR_US = 3600 * 10**6
+LONGEST_US = 24 * HOUR_US  # how far past the end of a period the rest of an invocation is sought
+NANO = 10**9  # costs leave here as whole billionths of a dollar, which arrays can hold exactly
+QUANTILES = (0.5, 0.9, 0.99)
+FACETS = ("version", "prompt", "prompt_version", "model")  # what a deployment changes
+
+_MODEL_CALL = "kind IN ('call', 'failed', 'gateway_hit')"
+UNKNOWN_COST = "cost_usd IS NULL AND (kind = 'call' OR input_tokens IS NOT NULL OR output_tokens IS NOT NULL)"
+KEY = "trace_id, invocation, agent"
+IS_WHOLE = f"(bool_or(kind = 'agent') OR invocation = 0 AND bool_or({_MODEL_CALL}))"
+CALLS = f"count(*) FILTER ({_MODEL_CALL})"
+TOOLS = "count(*) FILTER (kind = 'tool')"
+DURATION = "coalesce(max(duration_us) FILTER (kind = 'agent'), max(time_us + duration_us) - min(time_us))"
+COST = f"TRY_CAST(coalesce(sum(cost_usd), 0) * {NANO} AS BIGINT)"
+UNKNOWN = f"count(*) FILTER ({UNKNOWN_COST})"
+
+
+class Activity(NamedTuple):
+    """An agent's hour."""
+
+    agent: str
+    first_us: int
+    last_us: int
+    invocations: int  # an estimate where the agent has no spans
+
+
+class Sample(NamedTuple):
+    """One invocation in so many, and from a time on, every one."""
+
+    one_in: int = 1
+    all_from_us: int | None = None
+
+
+class Invocation(NamedTuple):
+    start_us: int
+    has_span: bool
+    calls: int
+    tool_calls: int
+    duration_us: int
+    cost_nano: int
+    unknown_calls: int
+
+
+def one_in(count: int, most: int) -> int:
+    """A power of two, so that a sparser sample is part of a denser one."""
+    return 1 << max((count - 1) // most, 0).bit_length()
+
+
+def bound(selection: Selection, parameters: Parameters) -> str:
+    """`query.where`, for a statement that holds several."""
+    condition, own = where(selection)
+    prefix = f"p{len(parameters)}_"
+    parameters.update({prefix + name: value for name, value in own.items()})
+    return re.sub(r"'[^']*'|\$", lambda found: f"${prefix}" if found[0] == "$" else found[0], condition)
+
+
+def meets(selection: Selection, parameters: Parameters) -> str:
+    """Whether a group of entries is selected as a whole: one call to a model selects all of its invocation."""
+    tests = ["true"]
+    for condition in selection.conditions:
+        match = bound(Selection(conditions=(condition,), zone=selection.zone), parameters)
+        tests.append(f"bool_and({match})" if condition.negated else f"bool_or(({match}) IS TRUE)")
+    if selection.since_us is not None:
+        tests.append(f"min(time_us) >= {int(selection.since_us)}")
+    if selection.until_us is not None:
+        tests.append(f"min(time_us) < {int(selection.until_us)}")
+    return f"({' AND '.join(tests)})"
+
+
+def activity(transaction: Transaction, selection: Selection) -> list[Activity]:
+    """In order of time."""
+    condition, parameters = where(selection)
+    # A filter on what only calls carry leaves no agent entries to count.
+    calls = "true" if _narrows(selection) else "invocation = 0"
+    rows = transaction.run(
+        f"""SELECT agent, min(time_us), max(time_us), greatest(count(*) FILTER (kind = 'agent'),
+                approx_count_distinct(trace_id) FILTER (kind != 'agent'))
+            FROM entries WHERE {condition} AND agent IS NOT NULL AND (kind = 'agent' OR {calls})
+            GROUP BY agent, time_us // {HOUR_US} ORDER BY 2""",
+        parameters,
+    )
+    return list(map(Activity._make, rows))
+
+
+def read_invocations(
+    transaction: Transaction, selection: Selection, samples: Mapping[str, Sample]
+) -> dict[str, list[tuple[Any, ...]]]:
+    """For each agent, rows with the fields of `Invocation`, in no order."""
+    parameters: Parameters = {"agents": list(samples)}
+    place = "list_position($agents, agent)"
+    taken = "true"
+    if any(sample.one_in > 1 for sample in samples.values()):
+        masks = [sample.one_in - 1 for sample in samples.values()]
+        starts = [2**62 if sample.all_from_us is None else sample.all_from_us for sample in samples.values()]
+        loosest = f"hash(trace_id, invocation) & {min(masks)} = 0 OR time_us >= {min(starts)}"
+        own = f"hash(trace_id, invocation) & {masks}[{place}]::UBIGINT = 0 OR time_us >= {starts}[{place}]"
+        taken = f"CASE WHEN {loosest} THEN {own} ELSE false END"  # most rows never reach the look-up
+    else:
+        parameters.clear()
+    found: dict[str, list[tuple[Any, ...]]] = {}
+    for row in transaction.run(_invocations(selection, taken, parameters), parameters):
+        found.setdefault(row[0], []).append(row[1:])
+    return found
+
+
+def spreads(
+    transaction: Transaction, selection: Selection, period: Period, sampled_one_in: int
+) -> list[tuple[Any, ...]]:
+    """For each period and then, named None, for all: invocations, those with a call of unknown cost, and the sum
+    and QUANTILES of calls, tool calls, duration and cost."""
+    parameters: Parameters = {}
+    key, name_of = grouping(transaction, selection, period)
+    taken = f"hash(trace_id, invocation) & {sampled_one_in - 1} = 0"
+    figures = ", ".join(
+        f"sum({name}), quantile_disc({name}, {list(QUANTILES)})" for name in ("calls", "tools", "duration", "cost")
+    )
+    rows = transaction.run(
+        f"""SELECT period, count(*), count(*) FILTER (unknown > 0), {figures}
+            FROM (SELECT {key} AS period, * FROM ({_invocations(selection, taken, parameters)}))
+            GROUP BY ROLLUP (period) HAVING count(*) > 0 ORDER BY period NULLS LAST""",
+        parameters,
+    )
+    return [(name_of(row[0]) if name_of and row[0] is not None else None, *row[1:]) for row in rows]
+
+
+def facets_in_use(transaction: Transaction, selection: Selection, slot_us: int) -> list[tuple[Any, ...]]:
+    """The time of the first model call, the number of calls and the FACETS, for each slot of time and combination."""
+    condition, parameters = where(selection)
+    facets = ", ".join(map(column, FACETS))
+    slot = f"(time_us - {int(selection.since_us or 0)}) // {int(slot_us)}"
+    return transaction.run(
+        f"""SELECT min(time_us), count(*), {facets} FROM entries WHERE {condition} AND kind = 'call'
+            GROUP BY {slot}, {facets} ORDER BY ALL""",
+        parameters,
+    )
+
+
+def _narrows(selection: Selection) -> bool:
+    return any(condition.dimension != "agent" for condition in selection.conditions)
+
+
+def _invocations(selection: Selection, taken: str, parameters: Parameters) -> str:
+    agents = tuple(condition for condition in selection.conditions if condition.dimension == "agent")
+    until_us = None if selection.until_us is None else selection.until_us + LONGEST_US
+    scanned = bound(replace(selection, until_us=until_us, conditions=agents), parameters)
+    if _narrows(selection):
+        scanned += f" AND trace_id IN (SELECT trace_id FROM entries WHERE {bound(selection, parameters)} AND {taken})"
+    return f"""SELECT agent, min(time_us) AS time_us, invocation != 0, {CALLS} AS calls, {TOOLS} AS tools,
+            {DURATION} AS duration, coalesce({COST}, {2**63 - 1}) AS cost, {UNKNOWN} AS unknown
+        FROM entries WHERE {scanned} AND agent IS NOT NULL AND {taken}
+        GROUP BY {KEY} HAVING {IS_WHOLE} AND {meets(selection, parameters)}"""
