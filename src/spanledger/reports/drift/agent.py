@@ -37,6 +37,7 @@ class Invocations:
         self._table = table = table[(table[:, _START] <= now_us - longest) | (table[:, _START] > now_us)]
         is_whole = False if sample.all_from_us is None else table[:, _START] >= sample.all_from_us
         self._weights = np.where(is_whole, 1, np.full(len(table), sample.one_in))
+        self.count = int(self._weights.sum())
 
     def __len__(self) -> int:
         return len(self._table)

@@ -1,7 +1,5 @@
 """The drift report: which invocations to look at, and what changed where they shifted."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,10 +10,11 @@ from spanledger.books import Books
 from spanledger.model.periods import from_us, to_us
 from spanledger.model.selection import Condition, Selection
 from spanledger.reports.agents.changes import Change, changes_between
-from spanledger.reports.agents.measures import MEASURES, TITLES, Figure, Measure, written
+from spanledger.reports.agents.measures import TITLES, Figure, Measure, written
+from spanledger.reports.drift.plan import chance_for, samples_of
 from spanledger.reports.filters import Filter, select
 from spanledger.store.database import Transaction
-from spanledger.store.invocations import HOUR_US, Activity, Sample, activity, facets_in_use, one_in, read_invocations
+from spanledger.store.invocations import HOUR_US, Activity, activity, facets_in_use, read_invocations
 from spanledger.store.query import time_range
 
 if TYPE_CHECKING:
@@ -25,10 +24,6 @@ LEAST_INVOCATIONS = 50
 _DAY_US = 24 * HOUR_US
 _HISTORY_US = 90 * _DAY_US
 _OPEN_US = 35 * _DAY_US  # an older shift is the new normal
-_LATEST = 400  # of a busy agent's invocations, these are all read
-_SAMPLED = 1600  # and at most this many of the earlier ones
-_FALSE_ALARMS = 0.1  # shared out over every split; neighbouring splits are so alike that far fewer are raised
-_LEAST_SPLITS = 20_000  # a ledger that is small today is looked at again and again while it grows
 
 
 class DriftQuery(Filter):
@@ -59,7 +54,7 @@ class Drift(Struct):
     alerts: list[Alert]
     agents_checked: int
     too_few_invocations: list[str]  # the agents that could not be checked
-    invocations: int
+    invocations: int  # an estimate, if any agent is sampled
     sampled_agents: list[str]  # their figures come from a sample
     since: datetime | None  # the first and the last invocation
     until: datetime | None
@@ -76,13 +71,13 @@ def find_drift(books: Books, query: DriftQuery) -> Drift:
         from spanledger.reports.drift.agent import Invocations
 
         first_us, last_us = hours[0].first_us, max(hour.last_us for hour in hours)
-        samples = _samples(hours)
+        samples = samples_of(hours)
         # An invocation began before its first call, which is all that a filter on a model lets `hours` see.
         window = replace(selection, since_us=selection.since_us or first_us - _DAY_US)
         rows = read_invocations(transaction, window, samples)
         agents = {name: Invocations(rows[name], samples[name], now_us) for name in sorted(rows.keys() & samples)}
         checked = {name: each for name, each in agents.items() if len(each) >= LEAST_INVOCATIONS}
-        chance = _FALSE_ALARMS / max(len(MEASURES) * sum(map(len, checked.values())), _LEAST_SPLITS)
+        chance = chance_for(sum(map(len, checked.values())))
         alerts = [
             _alert(transaction, selection, name, invocations, finding)
             for name, invocations in checked.items()
@@ -93,8 +88,7 @@ def find_drift(books: Books, query: DriftQuery) -> Drift:
         alerts,
         len(checked),
         sorted(samples.keys() - checked.keys()),
-        sum(len(agents.get(name, ())) if sample.one_in == 1 else 0 for name, sample in samples.items())
-        + sum(hour.invocations for hour in hours if samples[hour.agent].one_in > 1),
+        sum(each.count for each in agents.values()),
         sorted(name for name in checked if samples[name].one_in > 1),
         from_us(first_us, selection.zone),
         from_us(last_us, selection.zone),
@@ -111,22 +105,6 @@ def _recent_activity(transaction: Transaction, selection: Selection, now_us: int
     if not hours or hours[-1].last_us - _HISTORY_US < guess_us:
         hours = activity(transaction, selection)
     return [hour for hour in hours if hour.last_us >= min(hours[-1].last_us, now_us) - _HISTORY_US]
-
-
-def _samples(hours: Sequence[Activity]) -> dict[str, Sample]:
-    by_agent = defaultdict(list)
-    for hour in hours:
-        by_agent[hour.agent].append(hour)
-    return {agent: _sample(own) for agent, own in by_agent.items()}
-
-
-def _sample(hours: Sequence[Activity]) -> Sample:
-    sparseness, wanted = one_in(sum(hour.invocations for hour in hours) - _LATEST, _SAMPLED), _LATEST
-    for hour in reversed(hours if sparseness > 1 else ()):
-        if hour.invocations >= wanted:
-            return Sample(sparseness, hour.last_us - (hour.last_us - hour.first_us) * wanted // hour.invocations)
-        wanted -= hour.invocations
-    return Sample()
 
 
 def _alert(

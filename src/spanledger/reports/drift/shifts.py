@@ -4,6 +4,7 @@ Every split of the series is tested on ranks, which skewed costs and durations d
 The bar rises with the number of splits that were looked at, so that looking often raises few false alarms.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -117,7 +118,7 @@ def _burstiness(residuals: Floats) -> float:
 def _is_return(series: Series, cuts: list[int], before: float, after: float, least_change: float) -> bool:
     """Whether the shift only undoes a passing one. A rise is news unless the dip before it was the shorter spell."""
     times, start, at = series.times_us, cuts[-3], cuts[-2]
-    for first, last in zip(cuts[:-3], cuts[1:-2], strict=True):
+    for first, last in pairwise(cuts[:-2]):
         was_usual = after < before or times[last] - times[first] > times[at] - times[start]
         if was_usual and not _differ(series.mean(slice(first, last)), after, least_change):
             return True

@@ -1,0 +1,87 @@
+from typing import Annotated
+
+import typer
+from msgspec.structs import astuple, replace
+
+from spanledger.api.client import Client
+from spanledger.api.operations import budgets as operations
+from spanledger.cli.main import EXIT_FINDING
+from spanledger.cli.options import As, Data, Format, Url, command_app, connect
+from spanledger.cli.output import counted, print_csv, print_json, print_table, say
+from spanledger.model.errors import BadInputError
+from spanledger.model.money import dollars
+from spanledger.reports.budgets.forecast import ForecastQuery
+from spanledger.reports.budgets.report import Budgets, BudgetsQuery, Standing
+
+app = command_app()
+
+_STATUSES = {"forecast_over": "heading over", "warning": "nearly spent", "over": "OVER"}
+_EXAMPLE = """[[budgets]]
+name = "support"
+usd = 500
+period = "month"  # or "day"
+where = ["agent=support-agent"]  # leave out for all spend"""
+
+
+@app.command()
+def budgets(
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="As things stood at this time. Default: now.")] = None,
+    format: As = Format.TABLE,
+    data: Data = None,
+    url: Url = None,
+) -> None:
+    """Print each budget's spend and month-end forecast. Exits 1 if one is exceeded."""
+    with connect(data, url) as client:
+        result = client.call(operations.budgets, BudgetsQuery(at))
+        if format is Format.JSON:
+            print_json(result)
+        elif format is Format.CSV:
+            rows = (astuple(replace(each, where="; ".join(each.where))) for each in result.budgets)
+            print_csv(Standing.__struct_fields__, rows)
+        elif result.budgets or result.faults:
+            print_budgets(result)
+        else:
+            _print_without_budgets(client, at)
+    if result.faults:
+        raise BadInputError("\n".join(f"budget {fault.name!r}: {fault.message}" for fault in result.faults))
+    if any(standing.status == "over" for standing in result.budgets):
+        raise typer.Exit(EXIT_FINDING)
+
+
+def print_budgets(result: Budgets) -> None:
+    header = ["budget", "period", "status", "limit", "spent", "used", "month-end forecast"]
+    print_table(header, list(map(_row, result.budgets)), left=3)
+    notes = [
+        f"{standing.name} leaves out {counted(standing.calls_left_out, 'call')} with no rate or no usage."
+        for standing in result.budgets
+        if standing.calls_left_out
+    ]
+    if result.undelivered_alerts:
+        notes.append(
+            f"The webhook has not taken {counted(result.undelivered_alerts, 'alert')}: {result.webhook_fault}."
+        )
+    if notes:
+        say("\n" + "\n".join(notes))
+
+
+def _row(standing: Standing) -> list[str]:
+    return [
+        standing.name,
+        standing.period,
+        _STATUSES.get(standing.status, standing.status),
+        dollars(standing.budget_usd),
+        standing.amount(standing.spent_usd),
+        "" if standing.used_percent is None else f"{standing.used_percent:,.0f}%",
+        standing.amount(standing.month_forecast_usd),
+    ]
+
+
+def _print_without_budgets(client: Client, at: str | None) -> None:
+    month = client.call(operations.forecast, ForecastQuery(at=at)).month
+    if month.forecast_usd:
+        at_least = "at least " * (month.cost_status != "complete")
+        say(
+            f"{month.period}: {at_least}{dollars(month.spent_usd)} so far, heading for {dollars(month.forecast_usd)}.\n"
+        )
+    say("No budgets are set. Add one to spanledger.toml in the data folder:\n")
+    say(_EXAMPLE, "cyan")

@@ -1,0 +1,110 @@
+"""All that needs attention now: budgets, drift, and models with no rate."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal
+
+from msgspec import Struct
+from xxhash import xxh3_64_hexdigest
+
+from spanledger.books import Books
+from spanledger.model.money import dollars, plain
+from spanledger.model.periods import to_us
+from spanledger.model.selection import Selection
+from spanledger.reports.budgets.report import Budgets, BudgetsQuery, Standing, check_budgets
+from spanledger.reports.drift.report import Alert, Drift, DriftQuery, find_drift
+from spanledger.reports.report import UnpricedModel, unpriced_models
+
+_FEW_INVOCATIONS = 20_000  # drift over so few is quick enough to find afresh for every page
+_UNPRICED_US = 35 * 86400 * 10**6
+
+
+class OpenAlert(Struct):
+    id: str  # the same for as long as the event lasts
+    kind: Literal["budget", "budget_fault", "drift", "unpriced_model"]
+    text: str
+    budget: Standing | None = None
+    drift: list[Alert] = []  # one agent's measures that moved the same way
+    unpriced_model: UnpricedModel | None = None
+
+
+class OpenAlerts(Struct):
+    alerts: list[OpenAlert]
+    budgets: Budgets
+    drift_checked_until: datetime | None
+
+
+class _LastDrift:
+    def __init__(self) -> None:
+        self.finding = threading.Lock()
+        self.latest: tuple[float, Drift] | None = None
+
+
+def _open_last_drift(_: Books) -> AbstractContextManager[_LastDrift]:
+    return nullcontext(_LastDrift())
+
+
+def open_alerts(books: Books, *, afresh: bool = False) -> OpenAlerts:
+    """On a large ledger drift is as of the server's last check, unless `afresh`."""
+    budgets, drift = check_budgets(books, BudgetsQuery()), _drift(books, afresh)
+    with books.reading() as transaction:
+        models = unpriced_models(transaction, Selection(since_us=to_us(budgets.at) - _UNPRICED_US, kinds=("call",)))
+    alerts = [*budget_alerts(budgets), *_drift_alerts(drift), *map(_unpriced_alert, models)]
+    return OpenAlerts(alerts, budgets, drift.until)
+
+
+def _drift(books: Books, afresh: bool) -> Drift:
+    last = books.part(_open_last_drift)
+    if not afresh and (latest := last.latest) is not None:
+        found_at, drift = latest
+        is_recent = time.monotonic() - found_at < 2 * books.settings.alerts.check_seconds
+        if is_recent and drift.invocations > _FEW_INVOCATIONS:
+            return drift
+    with last.finding:
+        last.latest = time.monotonic(), find_drift(books, DriftQuery())
+        return last.latest[1]
+
+
+def budget_alerts(budgets: Budgets) -> Iterator[OpenAlert]:
+    for standing in budgets.budgets:
+        if standing.status in ("forecast_over", "warning", "over"):
+            event = _id("budget", standing.name, standing.where, standing.period, standing.budget_usd, standing.status)
+            yield OpenAlert(event, "budget", _budget_text(standing), budget=standing)
+    for fault in budgets.faults:
+        text = f"Budget {fault.name} cannot be checked. {fault.message}"
+        yield OpenAlert(_id("budget_fault", fault.name, f"{budgets.at:%Y-%m}"), "budget_fault", text)
+
+
+def _budget_text(standing: Standing) -> str:
+    state = {"over": "is exceeded", "warning": "is nearly spent"}.get(standing.status, "is heading over")
+    spent = f"{standing.amount(standing.spent_usd)} of {dollars(standing.budget_usd)} for {standing.period}"
+    ahead = standing.month_forecast_usd
+    outlook = "" if ahead is None else f" The month's forecast is {standing.amount(ahead)}."
+    return f"Budget {standing.name} {state}: {spent}.{outlook}"
+
+
+def _drift_alerts(drift: Drift) -> Iterator[OpenAlert]:
+    groups: dict[tuple[str, bool], list[Alert]] = {}
+    for alert in drift.alerts:
+        groups.setdefault((alert.agent, alert.after > alert.before), []).append(alert)
+    for (agent, has_risen), alerts in groups.items():
+        latest = max(alerts, key=lambda alert: alert.since)
+        cause = latest.change or "no change of prompt, version or model"
+        figures = ", ".join(alert.figures() for alert in alerts)
+        text = f"{agent} has drifted since {latest.since:%Y-%m-%d %H:%M %Z} ({cause}). Per invocation: {figures}."
+        yield OpenAlert(_id("drift", agent, has_risen), "drift", text, drift=alerts)
+
+
+def _unpriced_alert(model: UnpricedModel) -> OpenAlert:
+    name = (model.model or "A model with no name") + (f" at {model.provider}" if model.provider else "")
+    text = f"{name} has no rate, so its calls ({model.calls:,} so far) are in no cost and no budget."
+    return OpenAlert(_id("unpriced_model", model.provider, model.model), "unpriced_model", text, unpriced_model=model)
+
+
+def _id(kind: str, *parts: Any) -> str:
+    named = [plain(part) if isinstance(part, Decimal) else part for part in parts]
+    return f"{kind}-{xxh3_64_hexdigest(ascii(named).encode())}"
