@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from msgspec import json
 from msgspec.structs import replace
 
+from spanledger.books import Books
 from spanledger.dialects import Reader
 from spanledger.ledger.counting import count_calls
 from spanledger.ledger.pricing import price_entries
+from spanledger.ledger.settle import count_batches
 from spanledger.model.money import plain
 from spanledger.model.span import Context, Origin, Span
 from spanledger.model.usage import Usage
@@ -110,3 +112,13 @@ def test_settling_the_cases_piece_by_piece_equals_counting_them_at_once(books, s
         spans += [replace(span, start_ns=span.start_ns + shift, end_ns=span.end_ns + shift) for span in read]
     deliver(books, spans, Random(seed), requests=15)
     assert stored(books) == counted_at_once(spans)
+
+
+def test_a_crash_between_counting_and_posting_changes_nothing(data):
+    spans = list(tangle(Random(1), 200))
+    with Books(data) as books:
+        books.settler.stop()
+        books.store.journal.append(spans, Counter())
+        assert count_batches(books.store, books.prices.book(), books.store.journal.batches_after(0, 1000)).entries
+    with Books(data) as books:
+        assert stored(books) == counted_at_once(spans)

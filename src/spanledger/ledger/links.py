@@ -10,6 +10,7 @@ from spanledger.model.link import Link
 from spanledger.model.model_names import bare_model
 from spanledger.model.span import Span
 
+_SHORT_KEY = 2**20 - 1  # enough among calls that overlap in time, and each bit is on disk for good
 _STREAM_LOG, _STREAM_REQUEST = 0, 1  # in place of emitters, so that a log matches only requests
 
 
@@ -24,21 +25,24 @@ def links_of(spans: Iterable[Span]) -> list[Link]:
         tokens = 0 if usage is None else (usage.input_tokens or 0) + 1
         response_key = id_key = shape_key = None
         if response_id is not None:
-            id_key = digest(response_id.encode(), service) >> 40
+            id_key = digest(response_id.encode(), service) & _SHORT_KEY
             if usage is not None:
                 response_key = digest(response_id.encode(), tokens * 1_000_003 + (usage.output_tokens or 0)) >> 24
         if span.model is not None and span.role == "call":
-            shape_key = (_name_key(bare_model(span.model)) ^ service ^ tokens) & 0xFFFFFF
+            shape_key = (_name_key(bare_model(span.model)) ^ service ^ tokens) & _SHORT_KEY
         emitter = _name_key(origin.emitter) >> 32
-        start_ms, end_ms = span.start_ns // 10**6, (span.end_ns + CLOCK_SLACK_NS) // 10**6
-        links.append(Link(span.trace_id, response_key, id_key, shape_key, emitter, start_ms, end_ms))
+        start_ms = span.start_ns // 10**6
+        length_ms = (span.end_ns + CLOCK_SLACK_NS) // 10**6 - start_ms
+        links.append(Link(span.trace_id, response_key, id_key, shape_key, emitter, start_ms, length_ms))
         if not span.parent_id:
-            stream = (emitter ^ service) & 0xFFFFFF
+            stream = (emitter ^ service) & _SHORT_KEY
             if span.ends_stream:
-                earliest = start_ms - LONGEST_STREAM_NS // 10**6
-                links.append(Link(span.trace_id, None, None, stream, _STREAM_LOG, earliest, end_ms))
+                before = LONGEST_STREAM_NS // 10**6
+                links.append(
+                    Link(span.trace_id, None, None, stream, _STREAM_LOG, start_ms - before, before + length_ms)
+                )
             elif awaits_stream_log(span):
-                links.append(Link(span.trace_id, None, None, stream, _STREAM_REQUEST, start_ms, start_ms))
+                links.append(Link(span.trace_id, None, None, stream, _STREAM_REQUEST, start_ms, 0))
     return links
 
 

@@ -12,4 +12,4 @@ class Link(Struct, gc=False):
     shape_key: int | None
     emitter_key: int
     start_ms: int
-    end_ms: int
+    length_ms: int

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from spanledger.books import Books
 from spanledger.ledger.intake import REJECTED
@@ -19,6 +19,10 @@ from spanledger.store.database import Transaction
 from spanledger.store.query import UNPRICED, aggregate
 
 REPORTED_KINDS: tuple[Kind, ...] = ("call", "failed", "gateway_hit", "tool", "cache_hit", "cache_miss", "gap", "cycle")
+_EVENTS = (
+    *("calls", "failed_calls", "gateway_cache_hits", "tool_calls"),
+    *("response_cache_hits", "response_cache_misses", "possible_gaps", "parent_cycles"),
+)  # the counts of those kinds
 _MOST_UNPRICED = 50
 
 
@@ -54,9 +58,11 @@ def build_report(books: Books, query: ReportQuery) -> Report:
     if clash := set(names).intersection(Totals.__struct_fields__):
         raise BadInputError(f"by: {min(clash)} is a figure, not a dimension. For a label, write label.{min(clash)}")
     with books.reading() as transaction:
-        selection = replace(select(transaction, books.settings, query), kinds=REPORTED_KINDS)
+        selection = select(transaction, books.settings, query)
         by = [dimension(transaction, name, "by") for name in names]
-        rows = aggregate(transaction, selection, by, MEASURED, costliest=query.limit and query.limit + 1)
+        rows = aggregate(
+            transaction, selection, by, MEASURED, costliest=query.limit and query.limit + 1, having=_EVENTS
+        )
         more_rows = query.limit is not None and len(rows) > query.limit
         total = add_up(aggregate(transaction, selection, [], MEASURED) if more_rows else rows)
         unpriced = unpriced_models(transaction, selection) if total.unpriced_calls else []

@@ -13,6 +13,11 @@ Packed = tuple[int, bytes]  # how many spans, and the body
 
 _BATCH_SPANS = 1024  # a look-up decompresses a whole batch, so they stay small
 
+# Half of a batch is random ids. These settings find the short repeats between them, and higher levels find no more.
+_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(
+    1, strategy=zstandard.STRATEGY_LAZY, min_match=5, search_log=1, write_checksum=True
+)
+
 _decode_all = msgpack.Decoder(Traces).decode
 _decode_outline = msgpack.Decoder(dict[str, Raw]).decode
 _decode_trace = msgpack.Decoder(list[Span]).decode
@@ -26,7 +31,7 @@ def by_trace(spans: Iterable[Span]) -> Traces:
 
 
 def pack(traces: Mapping[str, list[Span]]) -> bytes:
-    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(msgpack.encode(traces))
+    return zstandard.ZstdCompressor(compression_params=_COMPRESSION).compress(msgpack.encode(traces))
 
 
 def pack_spans(spans: list[Span]) -> list[Packed]:

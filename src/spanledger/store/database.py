@@ -1,5 +1,6 @@
 """The DuckDB file: connections, transactions, and the way in for many rows at once."""
 
+import os
 import shutil
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from spanledger.store.migrate import APPLIED_QUERY, APPLIED_TABLE, pending_migra
 
 Parameters = Sequence[object] | Mapping[str, object]
 
+_MB_PER_THREAD = 100  # with less, a large grouping runs out of memory before it can spill
 _encode_lines = json.Encoder().encode_lines
 _STORE_FAILURES = (duckdb.OperationalError, duckdb.FatalException, duckdb.ConnectionException, OSError)
 
@@ -106,7 +108,8 @@ class Database:
             config={
                 "storage_compatibility_version": "v2.0.0",
                 "memory_limit": f"{self._memory_mb}MB",
-                "checkpoint_threshold": "96MB",
+                "threads": min(os.cpu_count() or 1, self._memory_mb // _MB_PER_THREAD),
+                "checkpoint_threshold": "64MB",
                 "temp_directory": str(self._scratch / "spill"),
                 "autoinstall_known_extensions": False,
                 "python_enable_replacements": False,

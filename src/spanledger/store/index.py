@@ -13,20 +13,21 @@ _LINK_TYPES = {
     "shape_key": "INTEGER",
     "emitter_key": "UINTEGER",
     "start_ms": "BIGINT",
-    "end_ms": "BIGINT",
+    "length_ms": "BIGINT",
 }
 
 _LINKED_TRACES = """
 WITH probe AS MATERIALIZED (SELECT * FROM {probe}),
 near AS MATERIALIZED (
-    SELECT * FROM links WHERE start_ms <= $last AND end_ms >= $first AND emitter_key != $only_emitter
+    SELECT * FROM links WHERE start_ms <= $last AND start_ms + length_ms >= $first AND emitter_key != $only_emitter
 )
 SELECT {trace_hex} FROM (
     SELECT trace_id FROM links WHERE response_key IN (SELECT response_key FROM probe)
     UNION SELECT near.trace_id FROM near JOIN probe USING (id_key) WHERE {overlap}
     UNION SELECT near.trace_id FROM near JOIN probe USING (shape_key) WHERE {overlap}
 )"""
-_OVERLAP = "near.emitter_key != probe.emitter_key AND near.start_ms <= probe.end_ms AND near.end_ms >= probe.start_ms"
+_OVERLAP = """near.emitter_key != probe.emitter_key
+    AND near.start_ms <= probe.start_ms + probe.length_ms AND probe.start_ms <= near.start_ms + near.length_ms"""
 
 
 def settled_batch(transaction: Transaction) -> int:
@@ -67,7 +68,7 @@ def linked_traces(transaction: Transaction, links: Sequence[Link], *, then_add: 
     emitters = {link.emitter_key for link in links}
     bounds = {
         "first": min([link.start_ms for link in links]),
-        "last": max([link.end_ms for link in links]),
+        "last": max([link.start_ms + link.length_ms for link in links]),
         "only_emitter": emitters.pop() if len(emitters) == 1 else -1,
     }
     with transaction.rows(links, _LINK_TYPES) as table:

@@ -57,8 +57,12 @@ def aggregate(
     *,
     costliest: int | None = None,
     only: str = "true",
+    having: Sequence[str] = (),
 ) -> list[tuple[Any, ...]]:
-    """One row for each group: its dimensions as text, then its measures. With no dimensions, exactly one row."""
+    """One row for each group: its dimensions as text, then its measures. With no dimensions, exactly one row.
+
+    `having` keeps the groups in which any of those measures is above zero, and is faster than selecting kinds.
+    """
     groupings = [grouping(transaction, selection, name) for name in by]
     condition, parameters = where(selection)
     keys = [sql for sql, _ in groupings]
@@ -67,6 +71,8 @@ def aggregate(
     if by:
         positions = ", ".join(str(position + 1) for position in range(len(by)))
         sql += f" GROUP BY {positions}"
+        if having:
+            sql += f" HAVING {' OR '.join(f'{MEASURES[name]} > 0' for name in having)}"
         if costliest is not None:
             sql += f" ORDER BY sum(cost_usd) DESC NULLS LAST, sum(input_tokens) DESC NULLS LAST, {positions}"
             sql += f" LIMIT {int(costliest)}"

@@ -71,5 +71,5 @@ CREATE TABLE links (
     shape_key INTEGER,
     emitter_key UINTEGER NOT NULL,
     start_ms BIGINT NOT NULL,
-    end_ms BIGINT NOT NULL
+    length_ms BIGINT NOT NULL
 );
