@@ -1,0 +1,60 @@
+"""The books for AI agents. These names are the SDK, and each is loaded at first use."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from spanledger.sdk.cache import ResponseCache
+    from spanledger.sdk.calls import model_call
+    from spanledger.sdk.lifecycle import flush
+    from spanledger.sdk.prometheus import PrometheusReader
+    from spanledger.sdk.propagation import carry, continued_from, trace_headers
+    from spanledger.sdk.runs import agent, current_agent, workflow
+    from spanledger.sdk.semantic import SemanticMatch
+    from spanledger.sdk.setup import configure
+    from spanledger.sdk.steps import retrieval, tool
+else:
+    _MODULES = {
+        "PrometheusReader": "prometheus",
+        "ResponseCache": "cache",
+        "SemanticMatch": "semantic",
+        "agent": "runs",
+        "carry": "propagation",
+        "configure": "setup",
+        "continued_from": "propagation",
+        "current_agent": "runs",
+        "flush": "lifecycle",
+        "model_call": "calls",
+        "retrieval": "steps",
+        "tool": "steps",
+        "trace_headers": "propagation",
+        "workflow": "runs",
+    }
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"spanledger.sdk.{_MODULES[name]}"), name)
+        return value
+
+    def __dir__():
+        return sorted({*globals(), *_MODULES})
+
+
+__all__ = [
+    "PrometheusReader",
+    "ResponseCache",
+    "SemanticMatch",
+    "agent",
+    "carry",
+    "configure",
+    "continued_from",
+    "current_agent",
+    "flush",
+    "model_call",
+    "retrieval",
+    "tool",
+    "trace_headers",
+    "workflow",
+]

@@ -1,0 +1,193 @@
+"""Model calls."""
+
+import hashlib
+import time
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
+from typing import Any, Literal, TypeVar, cast
+
+from opentelemetry import context
+from opentelemetry.trace import Span, SpanKind
+
+from spanledger.model import conventions
+from spanledger.model.model_names import MAX_NAME_LENGTH
+from spanledger.prices import provider_name
+from spanledger.sdk.guard import guarded, text
+from spanledger.sdk.metering import CallMeter, current_spend
+from spanledger.sdk.operation import Attributes, Operation, given, mark_failed, record_duration
+from spanledger.sdk.responses import Reply, ReplyReader
+from spanledger.sdk.runs import current_agent
+from spanledger.sdk.state import state
+from spanledger.sdk.streams import is_stream, watched
+
+T = TypeVar("T")
+
+# The conventions have no neutral key for these, so each goes under that of the provider which first had it.
+_USAGE_KEYS = conventions.USAGE_KEYS | {
+    "cache_write_1h_tokens": "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
+    "web_searches": "anthropic.usage.server_tool_use.web_search_requests",
+    "file_searches": "openai.usage.file_search_requests",
+}
+_TIER_KEY, _ANTHROPIC_TIER_KEY = "openai.response.service_tier", "anthropic.response.service_tier"
+
+_provider_name = lru_cache(maxsize=256)(provider_name)
+
+
+@dataclass(eq=False)
+class ModelCall(Operation):
+    """One request to a model. A `template` stands in for `prompt_version`, by its digest."""
+
+    provider: str
+    model: str
+    _: KW_ONLY
+    operation: Literal["chat", "generate_content", "text_completion", "embeddings"] = "chat"
+    prompt: str | None = None
+    prompt_version: object = None
+    template: str | None = None
+
+    _kind = SpanKind.CLIENT
+
+    def record(self, response: T) -> T:
+        """Read a response, a chunk or a list of chunks, and return it. Of a stream, iterate over what is returned."""
+        replacement = self._record(response)
+        return response if replacement is None else cast(T, replacement)
+
+    def content(self, *, input: object = None, output: object = None, system: object = None) -> None:
+        """Kept only if `configure` names a content store."""
+        self._keep_content(
+            {
+                conventions.INPUT_MESSAGES: input,
+                conventions.OUTPUT_MESSAGES: output,
+                conventions.SYSTEM_INSTRUCTIONS: system,
+            }
+        )
+
+    def _describe(self, outer: context.Context) -> tuple[str, Attributes]:
+        self._outer, self._reader = outer, ReplyReader()
+        self._first_chunk_ns = 0
+        self._stream_is_unread = self._awaits_stream = False
+        self._labels = {
+            conventions.OPERATION_NAME: self.operation,
+            conventions.PROVIDER_NAME: _provider_name(text(self.provider)),
+            conventions.REQUEST_MODEL: text(self.model, MAX_NAME_LENGTH),
+        }
+        self._prompt: Attributes = {}
+        if self.prompt or self.prompt_version or self.template:
+            version = self.prompt_version or (self.template and _digest(self.template))
+            self._prompt = given({conventions.PROMPT_NAME: self.prompt, conventions.PROMPT_VERSION: version})
+        return self._name(), self._labels | self._prompt
+
+    def _name(self) -> str:
+        return f"{self._labels[conventions.OPERATION_NAME]} {self._labels[conventions.REQUEST_MODEL]}"
+
+    @guarded
+    def _record(self, response: Any) -> object:
+        if isinstance(response, list | tuple):
+            for chunk in response:
+                self._read(chunk)
+        elif isinstance(response, dict):
+            self._read(response)
+            if "stream" in response and is_stream(response["stream"]):  # Bedrock's `converse_stream`
+                response["stream"] = self._watch(response["stream"])
+        elif is_stream(response):
+            return self._watch(response)
+        else:
+            self._read(response)
+        return None
+
+    def _read(self, response: object) -> None:
+        if self._reader.is_another_reply(response):
+            self._split_off_reply()
+        self._reader.read(response)
+        if self._reader.streamed and not self._first_chunk_ns:
+            self._first_chunk_ns = time.time_ns()
+
+    def _watch(self, stream: object) -> object:
+        if self._reader.counts:
+            self._split_off_reply()
+        self._reader.streamed = self._stream_is_unread = True
+        return watched(stream, self._yielded, self._stream_ended)
+
+    def _returned(self, result: Any) -> Any:
+        return self.record(result)
+
+    @guarded
+    def _yielded(self, item: object) -> None:
+        self._reader.streamed, self._stream_is_unread = True, False
+        self._read(item)
+
+    def _leave(self, error: BaseException | None) -> None:
+        if self._inner is not None and self._stream_is_unread and error is None:
+            self._awaits_stream = True  # it was handed on, and the call lasts until it ends
+        else:
+            self._end(error)
+
+    def _stream_ended(self, error: BaseException | None) -> None:
+        self._stream_is_unread = False
+        if self._awaits_stream:
+            self._end(error)
+        elif isinstance(error, Exception):
+            self._reader.error = type(error).__qualname__  # even if the application catches it
+
+    def _split_off_reply(self) -> None:
+        """A second response in one block is a second call, and the first must not be lost."""
+        span = state.tracer.start_span(
+            self._name(), self._outer, self._kind, self._labels | self._prompt, start_time=self._start_ns
+        )
+        self._report(span, None)
+        span.end()
+        self._reader, self._first_chunk_ns = ReplyReader(), 0
+
+    def _measure(self, seconds: float, error_type: str | None) -> None:
+        labels, error_type = self._report(self.span, error_type)
+        instruments = state.instruments
+        is_embedding = labels[conventions.OPERATION_NAME] == "embeddings"
+        duration = instruments.embeddings_duration if is_embedding else instruments.call_duration
+        record_duration(duration, seconds, labels, error_type)
+        if self._first_chunk_ns:
+            wait = max(self._first_chunk_ns - self._start_ns, 0) / 1e9
+            self.span.set_attributes({conventions.REQUEST_STREAM: True, conventions.TIME_TO_FIRST_CHUNK: wait})
+            instruments.first_chunk.record(wait, labels)
+
+    def _report(self, span: Span, error_type: str | None) -> tuple[dict[str, str], str | None]:
+        reader = self._reader
+        if reader.is_embedding and self.operation != "embeddings":
+            self._labels[conventions.OPERATION_NAME] = "embeddings"
+            span.update_name(self._name())
+            span.set_attribute(conventions.OPERATION_NAME, "embeddings")
+        reader.is_embedding |= self.operation == "embeddings"
+        if reader.error and not error_type:
+            mark_failed(span, error_type := reader.error)
+        reply = reader.reply()
+        labels = self._labels | {conventions.RESPONSE_MODEL: reply.model} if reply.model else self._labels
+        if span.is_recording():
+            span.set_attributes(_reply_attributes(reply, labels[conventions.PROVIDER_NAME]))
+        agent = current_agent(self._outer)
+        if agent and not reader.is_embedding:
+            prompt = self._prompt.get(conventions.PROMPT_NAME), self._prompt.get(conventions.PROMPT_VERSION)
+            agent.note_call(reply.model or labels[conventions.REQUEST_MODEL], *prompt, answered=not error_type)
+        meter = CallMeter(self._start_ns, current_spend(self._outer))
+        meter.record(labels, reply, failed=error_type is not None, agent=agent.name if agent else None)
+        return labels, error_type
+
+
+model_call = ModelCall
+
+
+def _reply_attributes(reply: Reply, provider: str) -> Attributes:
+    attributes: Attributes = {}
+    if reply.usage is not None:
+        for field, key in _USAGE_KEYS.items():
+            if (count := getattr(reply.usage, field)) is not None:
+                attributes[key] = count
+    if reply.id:
+        attributes[conventions.RESPONSE_ID] = reply.id
+    if reply.model:
+        attributes[conventions.RESPONSE_MODEL] = reply.model
+    if reply.tier:
+        attributes[_ANTHROPIC_TIER_KEY if provider == "anthropic" else _TIER_KEY] = reply.tier
+    return attributes
+
+
+def _digest(template: object) -> str:
+    return f"sha256:{hashlib.sha256(str(template).encode(errors='replace')).hexdigest()[:16]}"

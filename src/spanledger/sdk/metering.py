@@ -1,0 +1,113 @@
+"""From usage to the token and cost counters, for direct calls and frameworks alike."""
+
+import threading
+from collections.abc import Iterator
+from decimal import Decimal
+
+from opentelemetry import context
+
+from spanledger.model import conventions
+from spanledger.model.money import ZERO
+from spanledger.prices import PriceBook
+from spanledger.sdk.instruments import UNPRICED_REASON
+from spanledger.sdk.responses import Reply
+from spanledger.sdk.state import state
+
+SPEND = context.create_key("spanledger.spend")
+
+Labels = dict[str, str]
+
+_adding = threading.Lock()
+
+
+class Spend:
+    """What the calls within a piece of work have cost."""
+
+    def __init__(self, outer: "Spend | None") -> None:
+        self.outer = outer
+        self.usd: Decimal | None = None  # None until a call is priced
+        self.last_call_failed = False
+
+    def add(self, usd: Decimal) -> None:
+        with _adding:
+            for spend in self._and_outer():
+                spend.usd = (spend.usd or ZERO) + usd
+
+    def note_call(self, failed: bool) -> None:
+        for spend in self._and_outer():
+            spend.last_call_failed = failed
+
+    def _and_outer(self) -> Iterator["Spend"]:
+        spend: Spend | None = self
+        while spend is not None:
+            yield spend
+            spend = spend.outer
+
+
+def current_spend(within: context.Context | None = None) -> Spend | None:
+    spend = context.get_value(SPEND, within)
+    return spend if isinstance(spend, Spend) else None
+
+
+class CallMeter:
+    """Meters one call. Told of it again, with cumulative counts, it adds only what is new."""
+
+    def __init__(self, time_ns: int, spend: Spend | None, *, count_tokens: bool = True) -> None:
+        self._time_ns, self._spend, self._count_tokens = time_ns, spend, count_tokens
+        self._tokens: dict[tuple[str, str], int] = {}
+        self._usd: Decimal | None = None
+        self._unpriced = False
+
+    def record(self, labels: Labels, reply: Reply, *, failed: bool = False, agent: str | None = None) -> None:
+        """`labels` name the operation, the provider and the models."""
+        if self._count_tokens and reply.usage is not None:
+            self._add_tokens(labels, reply)
+        if self._spend is not None:
+            self._spend.note_call(failed)
+        if reply.usage is not None or not failed:
+            named = labels | {conventions.AGENT_NAME: agent} if agent else labels
+            state.prices.when_ready(lambda book: self._add_cost(book, named, reply, failed))
+
+    def _add_tokens(self, labels: Labels, reply: Reply) -> None:
+        counters = state.instruments.tokens
+        for field, modality, count in reply.tokens_by_modality():
+            if (new := count - self._tokens.get((field, modality), 0)) > 0:
+                self._tokens[field, modality] = count
+                counters[field].add(new, labels | {conventions.TOKEN_MODALITY: modality} if modality else labels)
+
+    def _add_cost(self, book: PriceBook | None, labels: Labels, reply: Reply, failed: bool) -> None:
+        cost = None
+        if book is not None and reply.usage is not None:
+            model = _billed_model(labels.get(conventions.REQUEST_MODEL), labels.get(conventions.RESPONSE_MODEL))
+            card = book.card(labels.get(conventions.PROVIDER_NAME), model, self._time_ns, reply.tier)
+            cost = card.cost(reply.usage) if card else None
+        if cost is not None:
+            if self._usd is None or cost.usd > self._usd:
+                _charge(cost.usd - (self._usd or ZERO), labels, self._spend)
+                self._usd = cost.usd
+        elif not (failed or self._unpriced or self._usd is not None):
+            self._unpriced = True
+            reason = "no_usage" if reply.usage is None else "no_price"
+            state.instruments.unpriced.add(1, labels | {UNPRICED_REASON: reason})
+
+
+def meter_tool(name: str, time_ns: int, spend: Spend | None, agent: str | None) -> None:
+    """The user's table may give a tool a price for each use."""
+
+    def add_cost(book: PriceBook | None) -> None:
+        if book is not None and (card := book.tool_card(name, time_ns)):
+            labels = {conventions.OPERATION_NAME: "execute_tool", conventions.TOOL_NAME: name}
+            _charge(card.use_cost(), labels | {conventions.AGENT_NAME: agent} if agent else labels, spend)
+
+    state.prices.when_ready(add_cost)
+
+
+def _charge(usd: Decimal, labels: Labels, spend: Spend | None) -> None:
+    state.instruments.cost.add(float(usd), labels)  # a counter holds only floats; the exact sums are the ledger's
+    if spend is not None:
+        spend.add(usd)
+
+
+def _billed_model(asked: str | None, answered: str | None) -> str | None:
+    """A Bedrock id has a regional prefix that sets the price, and that the response leaves out."""
+    return asked if answered is None or (asked and f".{answered}" in asked) else answered

@@ -1,0 +1,197 @@
+"""What all our spans share: they are context managers and decorators, sync and async."""
+
+import copy
+import inspect
+import time
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, Self, TypeVar, cast
+
+from opentelemetry import context, trace
+from opentelemetry.metrics import Histogram
+from opentelemetry.trace import SpanKind, StatusCode
+
+from spanledger.model import conventions, keys
+from spanledger.sdk.content import store_content
+from spanledger.sdk.guard import guarded, text
+from spanledger.sdk.state import state
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Attributes = dict[str, Any]
+
+_MAX_REFERENCE_LENGTH = 2048
+
+
+class Operation:
+    """As a decorator it is a template: each call of the function gets a copy."""
+
+    span: trace.Span = trace.INVALID_SPAN
+    _kind = SpanKind.INTERNAL
+    _token: Any = None
+    _inner: context.Context | None = None  # the context of the work inside
+    _start_ns = 0
+
+    def _describe(self, outer: context.Context) -> tuple[str, Attributes]:
+        """The span's name and first attributes. Whatever changes during one use is made here."""
+        raise NotImplementedError
+
+    def _extend(self, inner: context.Context) -> context.Context:
+        return inner
+
+    def _measure(self, seconds: float, error_type: str | None) -> None:
+        raise NotImplementedError
+
+    def _returned(self, result: Any) -> Any:
+        return result
+
+    def _yielded(self, item: object) -> None:
+        pass
+
+    def __enter__(self) -> Self:
+        self._begin()
+        if self._inner is not None:
+            self._token = context.attach(self._inner)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._token is not None:
+            context.detach(self._token)
+            self._token = None
+        self._leave(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+    @guarded
+    def label(self, name: str, value: object) -> None:
+        """A dimension of your own, for this span and all beneath it."""
+        self.span.set_attributes(label_attributes({name: value}))
+
+    @guarded
+    def _begin(self) -> None:
+        outer = context.get_current()
+        name, attributes = self._describe(outer)
+        self._start_ns = time.time_ns()
+        self.span = state.tracer.start_span(name, outer, self._kind, attributes, start_time=self._start_ns)
+        self._inner = self._extend(trace.set_span_in_context(self.span, outer))
+
+    def _leave(self, error: BaseException | None) -> None:
+        self._end(error)
+
+    @guarded
+    def _end(self, error: BaseException | None) -> None:
+        if not self._start_ns or self._inner is None:
+            return
+        end_ns = max(time.time_ns(), self._start_ns)
+        # A cancelled call did not fail, and may well be billed. An error's message may quote the prompt.
+        error_type = type(error).__qualname__ if isinstance(error, Exception) else None
+        try:
+            if error_type:
+                mark_failed(self.span, error_type)
+            self._measure((end_ns - self._start_ns) / 1e9, error_type)
+        finally:
+            self._start_ns = 0
+            self.span.end(end_ns)
+
+    @guarded
+    def _keep_content(self, contents: Mapping[str, object]) -> None:
+        if state.content_store is None or not self.span.is_recording():
+            return
+        for key, content in contents.items():
+            if content is not None:
+                reference, digest = store_content(state.content_store, content)
+                self.span.set_attribute(key + conventions.REFERENCE_SUFFIX, text(reference, _MAX_REFERENCE_LENGTH))
+                self.span.set_attribute(state.key(f"{key.removeprefix('gen_ai.')}.digest"), digest)
+
+    def __call__(self, function: F) -> F:
+        def call(*arguments: Any, **options: Any) -> Any:
+            with copy.copy(self) as use:
+                return use._returned(function(*arguments, **options))
+
+        async def call_async(*arguments: Any, **options: Any) -> Any:
+            with copy.copy(self) as use:
+                return use._returned(await function(*arguments, **options))
+
+        def generate(*arguments: Any, **options: Any) -> Generator[Any, Any, Any]:
+            with copy.copy(self)._suspendable() as use:
+                source = function(*arguments, **options)
+                advance, sent = source.send, None
+                while True:
+                    try:
+                        with use._resumed():
+                            item = advance(sent)
+                    except StopIteration as stop:
+                        return stop.value
+                    use._yielded(item)
+                    try:
+                        advance, sent = source.send, (yield item)
+                    except BaseException as thrown:
+                        advance, sent = source.throw, thrown
+
+        async def generate_async(*arguments: Any, **options: Any) -> AsyncGenerator[Any, Any]:
+            with copy.copy(self)._suspendable() as use:
+                source = function(*arguments, **options)
+                advance, sent = source.asend, None
+                while True:
+                    try:
+                        with use._resumed():
+                            item = await advance(sent)
+                    except StopAsyncIteration:
+                        return
+                    use._yielded(item)
+                    try:
+                        advance, sent = source.asend, (yield item)
+                    except BaseException as thrown:
+                        advance, sent = source.athrow, thrown
+
+        wrapper: Callable[..., Any] = call
+        if inspect.iscoroutinefunction(function):
+            wrapper = call_async
+        elif inspect.isgeneratorfunction(function):
+            wrapper = generate
+        elif inspect.isasyncgenfunction(function):
+            wrapper = generate_async
+        return cast(F, wraps(function)(wrapper))
+
+    @contextmanager
+    def _suspendable(self) -> Iterator[Self]:
+        """A generator's span is current only while the generator runs, or its consumer's work would fall under it."""
+        self._begin()
+        try:
+            yield self
+        except BaseException as error:
+            self._end(error)
+            raise
+        self._end(None)
+
+    @contextmanager
+    def _resumed(self) -> Iterator[None]:
+        token = context.attach(self._inner or context.get_current())
+        try:
+            yield
+        finally:
+            self._inner = context.get_current()  # the generator may pause inside a span of its own
+            context.detach(token)
+
+
+def mark_failed(span: trace.Span, error_type: str) -> None:
+    span.set_attribute(conventions.ERROR_TYPE, error_type)
+    span.set_status(StatusCode.ERROR)
+
+
+def record_duration(histogram: Histogram, seconds: float, labels: dict[str, str], error_type: str | None) -> None:
+    histogram.record(seconds, labels | {conventions.ERROR_TYPE: error_type} if error_type else labels)
+
+
+def given(values: Mapping[str, object]) -> Attributes:
+    """The values that were given, as text."""
+    return {key: text(value) for key, value in values.items() if value is not None}
+
+
+def label_attributes(labels: Mapping[str, object] | None) -> Attributes:
+    return given({state.key(keys.LABEL_PREFIX + text(name)): value for name, value in (labels or {}).items()})

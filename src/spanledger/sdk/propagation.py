@@ -1,0 +1,68 @@
+"""Carries a run to other threads and other services."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+from opentelemetry import context, propagate
+
+from spanledger.sdk.guard import guarded
+from spanledger.sdk.metering import current_spend
+from spanledger.sdk.runs import current_run
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def carry(function: Callable[P, T]) -> Callable[P, T]:
+    """The function, bound to the current run wherever it is called: `Thread(target=carry(work))`."""
+    bound = context.get_current()
+
+    @wraps(function)
+    def carried(*arguments: P.args, **options: P.kwargs) -> T:
+        with _within(bound):
+            return function(*arguments, **options)
+
+    return carried
+
+
+def trace_headers() -> dict[str, str]:
+    """Send these with a request to a remote agent, and its spans join this trace."""
+    headers: dict[str, str] = {}
+    guarded(propagate.inject)(headers)
+    return headers
+
+
+@contextmanager
+def continued_from(headers: Mapping[str, str]) -> Iterator[None]:
+    """On the remote side: what runs inside belongs to the caller's trace."""
+    with _within(_extract(headers) or context.get_current()):
+        yield
+
+
+@cache
+def carry_into_thread_pools() -> None:
+    """Work that a run submits stays in that run. A bare thread is left alone, as it may outlive the run."""
+    submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
+
+    @wraps(submit)
+    def submit_within_run(pool: ThreadPoolExecutor, work: Callable[..., T], /, *given: Any, **named: Any) -> Future[T]:
+        return submit(pool, carry(work) if current_run() or current_spend() else work, *given, **named)
+
+    ThreadPoolExecutor.submit = submit_within_run  # type: ignore[method-assign, assignment]
+
+
+@guarded
+def _extract(headers: Mapping[str, str]) -> context.Context:
+    return propagate.extract({name.lower(): value for name, value in headers.items()}, context.get_current())
+
+
+@contextmanager
+def _within(bound: context.Context) -> Iterator[None]:
+    token = context.attach(bound)
+    try:
+        yield
+    finally:
+        context.detach(token)

@@ -1,0 +1,191 @@
+"""Reads the id, model, tier and usage out of providers' responses and the chunks of their streams."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from spanledger.model.model_names import MAX_NAME_LENGTH
+from spanledger.model.usage import Usage
+from spanledger.model.usage_objects import UsageObject, fields_of, parse_usage_object, word_of
+from spanledger.prices.tiers import tier_name
+from spanledger.sdk.guard import text, warn_once
+
+_MAX_COUNT = 10**10  # the ledger takes a larger one for a fault
+_MAX_ID_LENGTH = 4096
+_BARE_USAGE = frozenset(
+    {"input_tokens", "prompt_tokens", "inputTokens", "prompt_token_count", "promptTokenCount", "output_tokens"}
+)
+
+
+class Reply(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    tier: str | None = None
+    usage: Usage | None = None  # inclusive; None is unknown
+    text_tokens: tuple[int | None, int | None, int | None] = (None, None, None)  # of input, output and cache reads
+
+    def tokens_by_modality(self) -> Iterator[tuple[str, str, int]]:
+        """The field of Usage, the modality and the count. A field's counts add up to its total."""
+        if (usage := self.usage) is None:
+            return
+        text_in, text_out, text_cached = self.text_tokens
+        for field, left, parts in (
+            ("input_tokens", usage.input_tokens, (usage.input_audio_tokens, usage.input_image_tokens, text_in)),
+            ("output_tokens", usage.output_tokens, (usage.output_audio_tokens, usage.output_image_tokens, text_out)),
+            (
+                "cache_read_tokens",
+                usage.cache_read_tokens,
+                (usage.cache_read_audio_tokens, usage.cache_read_image_tokens, text_cached),
+            ),
+            ("cache_write_tokens", usage.cache_write_tokens, ()),
+        ):
+            if left and any(parts):
+                for modality, part in zip(("audio", "image", "text"), parts, strict=True):
+                    if count := min(part or 0, left):
+                        left -= count
+                        yield field, modality, count
+            if left:
+                yield field, "unknown", left
+        if usage.reasoning_tokens:
+            yield "reasoning_tokens", "", usage.reasoning_tokens
+
+
+class ReplyReader:
+    """Takes one response, or the chunks of one stream in their order."""
+
+    def __init__(self) -> None:
+        self.id: object = None
+        self.model: object = None
+        self.counts: dict[str, Any] = {}
+        self.error: str | None = None
+        self.streamed = False
+        self.is_embedding = False
+        self._tier: object = None
+        self._searches = (0, 0)
+
+    def read(self, response: object) -> None:
+        fields = fields_of(response)
+        kind = fields.get("type")
+        if kind == "message_start":
+            self._read_body(fields_of(fields.get("message")))
+            self.counts.pop("output_tokens", None)  # a placeholder, which a cut stream must not pass off as the count
+            self.streamed = True
+        elif isinstance(kind, str) and kind.startswith("response."):
+            self._read_body(fields_of(fields.get("response")))
+            self.streamed = True
+        elif kind == "error":
+            self.error = "stream_error"
+        elif "metadata" in fields and "usage" not in fields and "id" not in fields:  # the last event of Bedrock's
+            self._read_body(fields_of(fields["metadata"]))
+            self.streamed = True
+        else:
+            self._read_body(fields)
+
+    def is_another_reply(self, response: object) -> bool:
+        """Whether this is a whole response to a further request, and not more of the one in hand."""
+        if self.streamed or not self.counts or self.id is None:
+            return False
+        return _id_in(fields_of(response)) not in (None, self.id)
+
+    def _read_body(self, fields: Mapping[str, Any]) -> None:
+        get = fields.get
+        self.id = _id_in(fields) or self.id
+        self.model = get("model") or get("model_version") or get("modelVersion") or self.model
+        kind = get("object")
+        self.streamed |= kind == "chat.completion.chunk"
+        self.is_embedding |= kind == "list"
+        if get("status") == "failed":
+            self.error = text(fields_of(get("error")).get("code") or "failed")
+        if tier := get("service_tier") or get("serviceTier"):
+            self._tier = tier.get("type") if isinstance(tier, dict) else tier
+        usage = get("usage") or get("usage_metadata") or get("usageMetadata")
+        if usage is not None or not _BARE_USAGE.isdisjoint(fields):
+            self.add_counts(fields if usage is None else fields_of(usage))
+            if isinstance(output := get("output"), list):
+                self._searches = _count_searches(output)
+
+    def add_counts(self, usage: Mapping[str, Any]) -> None:
+        """A stream's counts are cumulative, and a later chunk may leave some out."""
+        if self.counts:
+            self.counts.update((key, value) for key, value in usage.items() if value or self.counts.get(key) is None)
+        else:
+            self.counts = dict(usage)
+
+    def reply(self) -> Reply:
+        reply = Reply(
+            text(self.id, _MAX_ID_LENGTH) if self.id else None,
+            text(self.model, MAX_NAME_LENGTH) if self.model else None,
+        )
+        try:
+            found = parse_usage_object(self.counts, _count) if self.counts else None
+            usage = self._billed(found) if found else None
+        except _BadCountError as error:
+            warn_once("A response's token count is %s, so its usage counts as unknown", error)
+            found = usage = None
+        if found is not None and usage is not None and (usage.input_tokens or usage.output_tokens):
+            reply.usage = usage
+            reply.text_tokens = found.input_text_tokens, found.output_text_tokens, found.cache_read_text_tokens
+        if tier := (found and ("fast" if found.fast else found.tier)) or self._tier:
+            reply.tier = tier_name(word_of(tier).removeprefix("service_tier_"))
+        return reply
+
+    def _billed(self, found: UsageObject) -> Usage:
+        found.cache_outside_input |= "inputTokens" in self.counts  # Bedrock's, whatever its total holds
+        usage = _inclusive(found)
+        for step in map(fields_of, self.counts.get("iterations") or ()):
+            # Anthropic bills the summarising of a long context, and leaves it out of the totals.
+            if step.get("type") == "compaction" and (extra := parse_usage_object(step, _count)):
+                for field, count in asdict(_inclusive(extra)).items():
+                    if count:
+                        setattr(usage, field, (getattr(usage, field) or 0) + count)
+        if self.is_embedding:
+            usage.output_tokens = usage.output_tokens or 0
+        web, files = self._searches
+        usage.web_searches, usage.file_searches = usage.web_searches or web or None, files or None
+        return usage
+
+
+def _id_in(fields: Mapping[str, Any]) -> object:
+    get = fields.get
+    return get("id") or get("response_id") or get("responseId") or (get("ResponseMetadata") or {}).get("RequestId")
+
+
+def _inclusive(found: UsageObject) -> Usage:
+    """A total says which parts the provider left out. Without one, its habit does."""
+    usage = found.usage
+    cache, reasoning = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0), usage.reasoning_tokens or 0
+    input_tokens, output_tokens = usage.input_tokens or 0, usage.output_tokens or 0
+    gap = found.total_tokens - input_tokens - output_tokens if found.total_tokens else None
+    apart = (
+        found.cache_outside_input or cache > input_tokens or (gap != reasoning and gap in (cache, cache + reasoning))
+    )
+    if cache and apart and usage.input_tokens is not None:
+        usage.input_tokens += cache
+        gap = gap and gap - cache
+    if reasoning and (found.reasoning_outside_output or reasoning > output_tokens or gap == reasoning):
+        usage.output_tokens = output_tokens + reasoning
+    elif usage.output_tokens is None and gap is not None and gap >= 0:
+        usage.output_tokens = gap
+    return usage
+
+
+def _count_searches(output: list[object]) -> tuple[int, int]:
+    """OpenAI bills searches but does not count them in its usage. Opening a page that was found is free."""
+    items = [item for item in map(fields_of, output) if fields_of(item.get("action")).get("type") in (None, "search")]
+    kinds = [item.get("type") for item in items]
+    return kinds.count("web_search_call"), kinds.count("file_search_call")
+
+
+class _BadCountError(Exception):
+    pass
+
+
+def _count(value: object) -> int:
+    if type(value) is int and 0 <= value <= _MAX_COUNT:
+        return value
+    written = str(value).removesuffix(".0")
+    if len(written) <= 10 and written.isdecimal():
+        return int(written)
+    raise _BadCountError(repr(written[:40]))

@@ -1,0 +1,177 @@
+"""Workflows and agents."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from opentelemetry import context
+from opentelemetry.trace import SpanKind, format_trace_id
+
+from spanledger.model import conventions, keys
+from spanledger.prices import provider_name
+from spanledger.sdk.decisions import Decides, RunFacts
+from spanledger.sdk.guard import guarded, text, warn_once
+from spanledger.sdk.operation import Attributes, Operation, given, label_attributes, record_duration
+from spanledger.sdk.state import state
+
+RUN = context.create_key("spanledger.run")
+
+_counting = threading.Lock()
+
+
+@dataclass(eq=False)
+class Run(Operation):
+    """What workflows and agents share. Task, user and labels pass down to everything inside."""
+
+    name: str
+    _: KW_ONLY
+    task: object = None
+    user: object = None
+    conversation: object = None
+    labels: Mapping[str, object] | None = None
+
+    def _describe_run(self, operation: str, outer: context.Context) -> tuple[str, Attributes]:
+        self.outer = current_run(outer)
+        self.agent: Agent | None = self.outer.agent if self.outer else None
+        self.name = text(self.name)
+        named = {
+            conventions.OPERATION_NAME: operation,
+            conventions.AGENT_NAME: self.name,
+            conventions.CONVERSATION_ID: self.conversation,
+            conventions.USER_ID: self.user,
+            state.key(keys.TASK_ID): self.task,
+        }
+        return f"{operation} {self.name}", given(named) | label_attributes(self.labels)
+
+    def _extend(self, inner: context.Context) -> context.Context:
+        return context.set_value(RUN, self, inner)
+
+    @guarded
+    def set_task(self, task: object) -> None:
+        """For a task that is known only once the run has begun."""
+        self.task = task
+        self.span.set_attributes(given({state.key(keys.TASK_ID): task}))
+
+    @guarded
+    def outcome(self, outcome: Literal["success", "failure"]) -> None:
+        """How the task ended. Without this it is unknown: an exception may yet be retried."""
+        if outcome in ("success", "failure"):
+            self.span.set_attribute(state.key(keys.TASK_OUTCOME), text(outcome))
+        else:
+            warn_once("The outcome %r is left out: it must be 'success' or 'failure'", outcome)
+
+    @guarded
+    def escalate(self) -> None:
+        """The run was handed to a human."""
+        self.span.set_attribute(state.key(keys.REVIEW_ESCALATED), True)
+
+    def _nearest(self, read: Callable[["Run"], object]) -> str | None:
+        run: Run | None = self
+        while run is not None and read(run) is None:
+            run = run.outer
+        return text(read(run)) if run else None
+
+
+class Workflow(Run):
+    """A run of several agents."""
+
+    def _describe(self, outer: context.Context) -> tuple[str, Attributes]:
+        return self._describe_run("invoke_workflow", outer)
+
+    def _measure(self, seconds: float, error_type: str | None) -> None:
+        labels = {conventions.OPERATION_NAME: "invoke_workflow", conventions.AGENT_NAME: self.name}
+        record_duration(state.instruments.agent_duration, seconds, labels, error_type)
+
+
+@dataclass(eq=False, kw_only=True)
+class Agent(Run, Decides):
+    """One invocation of an agent. `id` and `provider` are those of a remote one."""
+
+    version: object = None
+    remote: bool = False
+    id: object = None
+    provider: str | None = None
+
+    def _describe(self, outer: context.Context) -> tuple[str, Attributes]:
+        name, attributes = self._describe_run("invoke_agent", outer)
+        self.agent = self
+        self._calls = self._tool_calls = 0
+        self._latest_call: tuple[str | None, str | None, str | None] = (None, None, None)
+        self._evidence: list[dict[str, str]] = []
+        if not self.remote:
+            if self.id is not None:
+                warn_once("The id of agent %r is left out: only an agent with remote=True has one", self.name)
+            return name, attributes | given({state.key(keys.AGENT_VERSION): self.version})
+        self._kind = SpanKind.CLIENT
+        hosted = {
+            conventions.AGENT_ID: self.id,
+            conventions.AGENT_VERSION: self.version,
+            conventions.PROVIDER_NAME: self.provider and provider_name(self.provider),
+        }
+        return name, attributes | given(hosted)
+
+    def _measure(self, seconds: float, error_type: str | None) -> None:
+        instruments, labels = state.instruments, {conventions.AGENT_NAME: self.name}
+        duration = instruments.remote_agent_duration if self.remote else instruments.agent_duration
+        record_duration(duration, seconds, labels | {conventions.OPERATION_NAME: "invoke_agent"}, error_type)
+        if not self.remote:  # how many calls a remote agent made is unknown, not zero
+            instruments.agent_calls.record(self._calls, labels)
+            instruments.agent_tool_calls.record(self._tool_calls, labels)
+
+    @guarded
+    def openai_turn(self, session_id: str, turn_id: str | None = None) -> None:
+        """Name the turn of an agent that OpenAI hosts, so that the ledger joins its costs to this run."""
+        ids = {"openai.managed_agents.session.id": session_id, "openai.managed_agents.turn.id": turn_id}
+        self.span.set_attributes(given(ids))
+
+    def note_call(self, model: str | None, prompt: str | None, prompt_version: str | None, *, answered: bool) -> None:
+        with _counting:
+            self._calls += 1
+        if answered:
+            self._latest_call = model, prompt, prompt_version
+
+    def note_tool_call(self) -> None:
+        with _counting:
+            self._tool_calls += 1
+
+    def note_evidence(self, evidence: list[dict[str, str]]) -> None:
+        """What an inner agent retrieved is also evidence for the agents that it works for."""
+        self._evidence.extend(evidence)
+        if self.outer and self.outer.agent:
+            self.outer.agent.note_evidence(evidence)
+
+    def run_facts(self) -> RunFacts:
+        model, prompt, prompt_version = self._latest_call
+        trace_id = self.span.get_span_context().trace_id
+        return RunFacts(
+            agent=self.name,
+            version=None if self.version is None else text(self.version),
+            task=self._nearest(lambda run: run.task),
+            trace_id=format_trace_id(trace_id) if trace_id else None,
+            model=model,
+            prompt=prompt,
+            prompt_version=prompt_version,
+            evidence=tuple(self._evidence),
+            service=state.service,
+            user=self._nearest(lambda run: run.user),
+            namespace=state.namespace,
+            span=self.span,
+            url=state.url,
+            token=state.token,
+            outbox=state.outbox,
+        )
+
+
+workflow, agent = Workflow, Agent
+
+
+def current_run(within: context.Context | None = None) -> Run | None:
+    run = context.get_value(RUN, within)
+    return run if isinstance(run, Run) else None
+
+
+def current_agent(within: context.Context | None = None) -> Agent | None:
+    """The innermost agent that is running, for code inside a decorated function."""
+    run = current_run(within)
+    return run.agent if run else None

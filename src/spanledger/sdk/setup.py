@@ -1,0 +1,130 @@
+"""`configure`: joins the application's providers, or makes them."""
+
+import os
+import re
+from pathlib import Path
+from weakref import WeakSet
+
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.trace import TracerProvider
+
+from spanledger.sdk import exporters, lifecycle
+from spanledger.sdk.content import ContentStore, FolderStore
+from spanledger.sdk.decisions import resume_outbox
+from spanledger.sdk.guard import guarded, log
+from spanledger.sdk.instruments import add_views
+from spanledger.sdk.live_prices import LivePrices
+from spanledger.sdk.propagation import carry_into_thread_pools
+from spanledger.sdk.state import DEFAULT_NAMESPACE, base_url, ledger_url, state
+
+_NAMESPACE = re.compile(r"(?!(?:gen_ai|otel)(?:\.|$))[\w-]+(?:\.[\w-]+)*")
+
+_joined: WeakSet[object] = WeakSet()  # so that a second `configure` adds no second exporter
+
+
+@guarded
+def configure(
+    service: str | None = None,
+    namespace: str | None = None,
+    *,
+    environment: str | None = None,
+    url: str | None = None,
+    token: str | None = None,
+    outbox: str | Path | None = None,
+    prices: str | Path | None = None,
+    content_store: ContentStore | str | Path | None = None,
+    prometheus: bool | int = False,
+    tracer_provider: trace.TracerProvider | None = None,
+    meter_provider: metrics.MeterProvider | None = None,
+) -> None:
+    """Call once at start, after any OpenTelemetry set-up of your own. A fault is logged, and never raised.
+
+    `prometheus` is a port to serve the metrics on, or True to put them in `prometheus_client`'s registry.
+    """
+    url = url or os.environ.get("SPANLEDGER_URL")
+    ledger = base_url(url) if url else None
+    state.url = ledger or ledger_url()
+    state.token = token or os.environ.get("SPANLEDGER_TOKEN")
+    state.namespace = _checked(namespace or os.environ.get("SPANLEDGER_NAMESPACE") or DEFAULT_NAMESPACE)
+    state.outbox = _path(outbox, "SPANLEDGER_OUTBOX")
+    state.content_store = FolderStore(Path(content_store)) if isinstance(content_store, str | Path) else content_store
+
+    named = {SERVICE_NAME: service, "deployment.environment.name": environment}
+    resource = Resource.create({key: value for key, value in named.items() if value})
+    traces = tracer_provider or _global_tracer_provider(resource)
+    _export_spans(traces, ledger)
+    state.use(traces, _meter_provider(meter_provider, resource, ledger, prometheus) or metrics.get_meter_provider())
+    known_as = str(getattr(traces, "resource", resource).attributes.get(SERVICE_NAME, "unknown_service"))
+    state.service = service if known_as.startswith("unknown_service") else known_as
+
+    table = _path(prices, "SPANLEDGER_PRICES")
+    if table is not None and not table.exists():
+        log.warning("The price table %s does not exist; list prices apply until it does", table)
+    state.prices.stop()
+    state.prices = LivePrices(table)
+    state.prices.start()
+
+    carry_into_thread_pools()
+    lifecycle.flush_at_exit()
+    if state.outbox is not None:
+        resume_outbox(state.url, state.token, state.outbox)
+
+
+def _checked(namespace: str) -> str:
+    if _NAMESPACE.fullmatch(namespace := namespace.strip(" .")):
+        return namespace
+    log.error("The namespace %r is not one of your own, such as 'com.acme'; using %r", namespace, DEFAULT_NAMESPACE)
+    return DEFAULT_NAMESPACE
+
+
+def _path(given: str | Path | None, variable: str) -> Path | None:
+    named = given or os.environ.get(variable)
+    return Path(named).expanduser().absolute() if named else None
+
+
+def _global_tracer_provider(resource: Resource) -> trace.TracerProvider:
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        trace.set_tracer_provider(TracerProvider(resource=resource))
+        # ADK puts whole prompts on its spans by default, and it would be our exporter that sends them out.
+        os.environ.setdefault("ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS", "false")
+    return trace.get_tracer_provider()
+
+
+@guarded
+def _export_spans(provider: trace.TracerProvider, ledger: str | None) -> None:
+    if isinstance(provider, TracerProvider) and provider not in _joined:
+        _joined.add(provider)
+        exporters.add_span_exporters(provider, ledger, state.token)
+
+
+@guarded
+def _meter_provider(
+    given: metrics.MeterProvider | None, resource: Resource, ledger: str | None, prometheus: bool | int
+) -> metrics.MeterProvider:
+    provider = given or metrics.get_meter_provider()
+    if provider in _joined:
+        return provider
+    is_new = type(provider).__name__ == "_ProxyMeterProvider"
+    names = exporters.chosen("METRICS", "none" if prometheus else "otlp") if is_new else set()
+    readers = exporters.metric_readers(names, ledger, state.token)
+    if prometheus or "prometheus" in names:
+        from spanledger.sdk.prometheus import PrometheusReader, serve
+
+        readers.append(PrometheusReader())
+        if prometheus is not True:
+            serve(prometheus or None)
+    if is_new:
+        provider = MeterProvider(readers, resource)
+    elif readers and hasattr(provider, "add_metric_reader"):
+        provider.add_metric_reader(readers[0])
+    elif readers:
+        readers[0].shutdown()
+        log.error("This MeterProvider takes no more readers: create it with spanledger.PrometheusReader() among them")
+    if isinstance(provider, MeterProvider):
+        add_views(provider)
+    if is_new:
+        metrics.set_meter_provider(provider)
+    _joined.add(provider)
+    return provider
