@@ -14,6 +14,7 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "memory_limit": "512MB",
 }
+ISO_TIME = "'%Y-%m-%dT%H:%M:%S.%fZ'"
 _AS_PARQUET = "FORMAT parquet, COMPRESSION zstd"
 
 
@@ -81,9 +82,10 @@ def rows_as_file(
 
 def _csv_cell(column: str, kind: str) -> str:
     if kind == "VARCHAR":  # a spreadsheet would run it as a formula
-        return f"CASE WHEN left({column}, 1) IN ('=', '+', '-', '@', chr(9), chr(13)) THEN '''' || {column} ELSE {column} END"
+        is_formula = f"left({column}, 1) IN ('=', '+', '-', '@', chr(9), chr(13))"
+        return f"CASE WHEN {is_formula} THEN {quote(chr(39))} || {column} ELSE {column} END"
     if kind.startswith("DECIMAL"):
-        return f"rtrim(rtrim({column}::VARCHAR, '0'), '.')"
-    if kind == "TIMESTAMP":
-        return f"strftime({column}, '%Y-%m-%dT%H:%M:%S.%fZ')"
+        return f"regexp_replace(rtrim({column}::VARCHAR, '0'), '[.]$', '.0')"
+    if kind == "TIMESTAMPTZ":
+        return f"strftime(make_timestamp(epoch_us({column})), {ISO_TIME})"
     return column

@@ -1,0 +1,74 @@
+"""The statement on a large ledger, and loading a large cost file. Needs the ledger that `benchmarks.ledger` leaves."""
+
+import argparse
+import random
+import shutil
+import subprocess
+import tempfile
+import time
+from decimal import Decimal
+from pathlib import Path
+
+from benchmarks.harness import SPANLEDGER, Results, median_seconds, spanledger_server
+
+_ROWS = 1_000_000
+
+
+def write_cost_files(folder: Path) -> dict[str, Decimal]:
+    """Returns what each line should come to."""
+    rng = random.Random(5)
+
+    def day() -> int:
+        return rng.randint(1, 31)
+
+    services = ["back-office", *(f"service-{number}" for number in range(49))]
+    cents = [rng.randrange(10**7) for _ in range(_ROWS)]
+    files = {
+        "platform": ["Datum;Service;Betrag;Währung"]
+        + [f"{day():02}.12.2026;{rng.choice(services)};{cent // 100},{cent % 100:02};USD" for cent in cents],
+        "data": ["from,to,data_source,amount,currency", "2026-12-01,2026-12-31,bank-lines,310,USD"],
+        "review": ["date,task,minutes,hourly_rate,currency"]
+        + [f"2026-12-{day():02},T-{rng.randrange(700_000)},6,60,USD" for _ in range(5000)],
+        "engineering": ["date,agent,hours,hourly_rate,currency"]
+        + [f"2026-12-{day():02},agent-{rng.randrange(24)},2,100,USD" for _ in range(1000)],
+    }
+    for line, rows in files.items():
+        (folder / f"{line}.csv").write_text("\n".join(rows), encoding="utf-8")
+    totals = {"platform": Decimal(sum(cents)) / 100, "data": 310, "review": 30_000, "engineering": 200_000}
+    return {line: Decimal(total) for line, total in totals.items()}
+
+
+def timed(*arguments: object) -> float:
+    began = time.perf_counter()
+    subprocess.run([*SPANLEDGER, *map(str, arguments)], check=True, capture_output=True)
+    return time.perf_counter() - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir(), "spanledger-benchmarks"))
+    parser.add_argument("--stored", type=int, default=10_000_000)
+    options, results = parser.parse_args(), Results()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, data = Path(scratch), Path(scratch, "ledger")
+        shutil.copytree(options.cache / f"ledger-{options.stored}", data)
+        expected = write_cost_files(folder)
+        seconds = {
+            line: timed("costs", "add", "--line", line, folder / f"{line}.csv", "--data", data) for line in expected
+        }
+        results.add(f"A cost file of {_ROWS:,} rows", seconds["platform"], "s", under=10)
+        with spanledger_server(data) as server:
+            for by, target in (("agent", 1000), ("workflow", 1000), ("service", 1000), ("customer", None)):
+                path = f"/api/statement?month=2026-12&by={by}"
+                statement = server.get(path).json()
+                if any(Decimal(statement["lines"][line]) != amount for line, amount in expected.items()):
+                    raise RuntimeError(f"the statement has {statement['lines']}, not {expected}")
+                if sum(Decimal(row["total"]) for row in statement["rows"]) != Decimal(statement["total"]):
+                    raise RuntimeError(f"the rows by {by} do not add up")
+                took = median_seconds(lambda path=path: server.get(path), 5 if target else 1)
+                results.add(f"Statement by {by}, {len(statement['rows']):,} rows", 1000 * took, "ms", under=target)
+    results.exit()
+
+
+if __name__ == "__main__":
+    main()

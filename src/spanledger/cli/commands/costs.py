@@ -1,0 +1,284 @@
+import re
+import sys
+from datetime import UTC, date
+from decimal import Decimal
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+import zstandard
+from msgspec import ValidationError, convert
+from msgspec.structs import astuple
+
+from spanledger.api.operation import Nothing
+from spanledger.api.operations import costs
+from spanledger.cli.options import As, Data, Format, Url, command_app, connect
+from spanledger.cli.output import counted, print_csv, print_json, print_table, say
+from spanledger.model.costs import HOURLY_LINES, USD, CostImport, DatedRate, money
+from spanledger.model.errors import BadInputError, TooLargeError
+from spanledger.model.money import plain
+from spanledger.sources.costs.dates import read_days
+from spanledger.sources.costs.imports import Loaded, Upload
+from spanledger.sources.tables import MOST_BYTES
+
+app = command_app(help="Load platform, data, review and engineering costs.", no_args_is_help=True)
+rates = command_app(help="Keep the dated rates: of an hour's work, and between currencies.", no_args_is_help=True)
+app.add_typer(rates, name="rates")
+
+_COMPRESS_ABOVE = 32 * 2**20  # a larger file might not fit in a request
+
+LineName = StrEnum("LineName", "platform data review engineering")
+DateOrder = StrEnum("DateOrder", "dmy mdy")
+DecimalMark = StrEnum("DecimalMark", "point comma")
+
+File = Annotated[Path, typer.Argument(help="CSV, xlsx, or a cloud bill in FOCUS. - is standard input.")]
+Id = Annotated[str, typer.Argument(help="From `costs list`: an import's id, or its file's name.")]
+Columns = Annotated[
+    list[str] | None, typer.Option(metavar="FIELD=NAME", help="A column's name or number, such as amount=Net.")
+]
+Values = Annotated[
+    list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="One value for all rows: service=back-office.")
+]
+Currency = Annotated[str | None, typer.Option(metavar="CODE", help="Of the rows that name none.")]
+Order = Annotated[DateOrder | None, typer.Option(case_sensitive=False, help="How to read 01/02/2026.")]
+Mark = Annotated[DecimalMark | None, typer.Option(case_sensitive=False, help="How to read 1.234 and 1,234.")]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="Of a workbook with several.")]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="If not UTF-8, UTF-16 or Windows-1252.")]
+KeepModels = Annotated[bool, typer.Option("--keep-model-use", help="Load a FOCUS bill's model calls too.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", "--preview", help="Show how it is read, and store nothing.")]
+Unit = Annotated[str, typer.Argument(help="A currency's code, or review or engineering for an hour of that work.")]
+Day = Annotated[str, typer.Option("--from", "--since", metavar="DATE", help="The first day on which it applies.")]
+
+
+@app.command()
+def add(
+    context: typer.Context,
+    file: File,
+    line: Annotated[LineName, typer.Option(case_sensitive=False, help="Which line the costs are on.")],
+    column: Columns = None,
+    values: Values = None,
+    currency: Currency = None,
+    date_order: Order = None,
+    decimal: Mark = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    keep_model_use: KeepModels = False,
+    again: Annotated[bool, typer.Option("--again", help="Count it, though another file had the same rows.")] = False,
+    dry_run: DryRun = False,
+    format: As = Format.TABLE,
+    data: Data = None,
+    url: Url = None,
+) -> None:
+    """Load a cost file, whole or not at all. The same file twice changes nothing."""
+    upload = _upload(file, column, values, context.params)
+    with connect(data, url) as client:
+        _print_loaded(client.call(costs.preview if dry_run else costs.add, upload), format)
+
+
+@app.command()
+def replace(
+    context: typer.Context,
+    replaces: Id,
+    file: File,
+    line: Annotated[LineName | None, typer.Option(case_sensitive=False, help="Default: the import's.")] = None,
+    column: Columns = None,
+    values: Values = None,
+    currency: Currency = None,
+    date_order: Order = None,
+    decimal: Mark = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    keep_model_use: KeepModels = False,
+    dry_run: DryRun = False,
+    format: As = Format.TABLE,
+    data: Data = None,
+    url: Url = None,
+) -> None:
+    """Load a file in place of an import. If the file is refused, the import stays."""
+    upload = _upload(file, column, values, context.params)
+    with connect(data, url) as client:
+        _print_loaded(client.call(costs.preview if dry_run else costs.add, upload), format)
+
+
+@app.command()
+def remove(id: Id, data: Data = None, url: Url = None) -> None:
+    """Take an import's rows out of the books."""
+    with connect(data, url) as client:
+        record = client.call(costs.remove, costs.ImportId(id))
+    say(f"Removed {_described(record)}.")
+
+
+@app.command("list")
+def list_imports(format: As = Format.TABLE, data: Data = None, url: Url = None) -> None:
+    """List the files that are loaded."""
+    with connect(data, url) as client:
+        records = client.call(costs.imports, Nothing())
+    if format is Format.JSON:
+        print_json(records)
+    elif records or format is Format.CSV:
+        _print_imports(records, format)
+    else:
+        say("No cost file is loaded. Add one with `spanledger costs add --line LINE FILE`.")
+
+
+@rates.command("set")
+def set_rate(
+    unit: Unit,
+    rate: Annotated[str, typer.Argument(help="What one of it is worth.")],
+    since: Day,
+    currency: Annotated[str, typer.Option(metavar="CODE", help="That the rate is in.")] = USD,
+    data: Data = None,
+    url: Url = None,
+) -> None:
+    """Set a rate from a day until the next one: `set EUR 1.08 --from 2026-12-01`, `set review 60 --from 2026-01`."""
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", rate):
+        raise BadInputError(f"rate: write {rate[:40]!r} with digits and a decimal point only, such as 1.08")
+    with connect(data, url) as client:
+        _print_rates(client.call(costs.set_rates, [DatedRate(unit, _day(since), Decimal(rate), currency)]))
+
+
+@rates.command("add")
+def add_rates(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="With the columns date, from, to and rate.")],
+    date_order: Order = None,
+    decimal: Mark = None,
+    sheet: Sheet = None,
+    data: Data = None,
+    url: Url = None,
+) -> None:
+    """Load exchange rates from a file. A row says that one `from` is worth `rate` of `to`."""
+    query = convert(_fields(file, context.params, costs.RatesFile.__struct_fields__), costs.RatesFile)
+    with connect(data, url) as client:
+        _print_rates(client.call(costs.add_rates, query))
+
+
+@rates.command("remove")
+def remove_rate(unit: Unit, since: Day, data: Data = None, url: Url = None) -> None:
+    """Remove the rate that starts on a day."""
+    with connect(data, url) as client:
+        removed = client.call(costs.remove_rates, costs.RateId(unit, _day(since)))
+    say(f"Removed {counted(len(removed), 'rate')}.")
+
+
+@rates.command("list")
+def list_rates(format: As = Format.TABLE, data: Data = None, url: Url = None) -> None:
+    """List the rates."""
+    with connect(data, url) as client:
+        found = client.call(costs.dated_rates, Nothing())
+    if format is Format.JSON:
+        print_json(found)
+    elif format is Format.CSV:
+        print_csv(DatedRate.__struct_fields__, map(astuple, found))
+    elif found:
+        _print_rates(found)
+    else:
+        say("No rate is set. See `spanledger costs rates set --help`.")
+
+
+def _upload(file: Path, columns: list[str] | None, values: list[str] | None, options: dict[str, Any]) -> Upload:
+    pairs = {"columns": _pairs(columns, "--column"), "values": _pairs(values, "--set")}
+    try:
+        return convert(_fields(file, options, Upload.__struct_fields__) | pairs, Upload)
+    except ValidationError as error:
+        raise BadInputError(f"{file}: {error}") from error
+
+
+def _fields(file: Path, options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """The file, and the options that the query has a field for."""
+    try:
+        with sys.stdin.buffer if str(file) == "-" else file.open("rb") as source:
+            body = source.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise BadInputError(f"cannot read {file}: {error.strerror}") from error
+    if len(body) > MOST_BYTES:
+        raise TooLargeError(f"{file} is larger than the limit of {MOST_BYTES >> 20} MB: split it")
+    if len(body) > _COMPRESS_ABOVE and not body.startswith((b"\x1f\x8b", zstandard.FRAME_HEADER)):
+        body = zstandard.compress(body, 1)
+    chosen = {name: str(value) if isinstance(value, str) else value for name, value in options.items() if name in names}
+    return chosen | {"name": file.name.encode(errors="replace").decode(), "body": body}
+
+
+def _pairs(texts: list[str] | None, option: str) -> dict[str, str]:
+    if bad := [text for text in texts or () if "=" not in text]:
+        raise BadInputError(f"{option}: write {bad[0]!r} as FIELD=..., for example {option} service=...")
+    return {field.strip(): value.strip() for field, value in (text.split("=", 1) for text in texts or ())}
+
+
+def _day(text: str) -> date:
+    try:
+        return read_days(text, None, UTC)[0]
+    except ValueError:
+        raise BadInputError(f"--from: cannot read {text[:40]!r} as one day. Write 2026-12-01") from None
+
+
+def _print_loaded(loaded: Loaded, format: Format) -> None:
+    if format is Format.JSON:
+        return print_json(loaded)
+    if format is Format.CSV:
+        return _print_imports([loaded.record], format)
+    if loaded.outcome == "unchanged":
+        say(f"Nothing changes. Already loaded: {_described(loaded.record)}.")
+    elif loaded.stored:
+        old = f" in place of {loaded.record.replaces}" if loaded.outcome == "replaced" else ""
+        say(f"Loaded {_described(loaded.record)}{old}.")
+    else:
+        say(f"Would load {_described(loaded.record)}. Nothing was stored.")
+    if not loaded.stored:
+        say("Columns: " + "; ".join(f"{field} from {name}" for field, name in loaded.columns.items()) + ".\n")
+        rows = [
+            [
+                _days(row.first_day, row.last_day),
+                ", ".join(filter(None, (row.key, row.task, row.trace_id, row.record_id))) or "(nothing)",
+                "" if row.minutes is None else plain(round(row.minutes, 2)),
+                "at the dated rate" if row.amount is None else money(row.amount, row.currency or ""),
+            ]
+            for row in loaded.sample
+        ]
+        print_table(["days", "joins on", "minutes", "amount"], rows, left=2)
+    for note in loaded.notes:
+        say(note, "yellow")
+    return None
+
+
+def _print_imports(records: list[CostImport], format: Format) -> None:
+    if format is Format.CSV:
+        header = ["id", "line", "file", "added", "rows", "first_day", "last_day", "minutes_without_rate"]
+        currencies = sorted({currency for record in records for currency in record.totals})
+        lines = (
+            [r.id, r.line, r.name, r.added.isoformat(), r.rows, r.first_day, r.last_day, r.minutes_without_rate]
+            + [r.totals.get(currency) for currency in currencies]
+            for r in records
+        )
+        print_csv([*header, *currencies], lines)
+    else:
+        rows = [
+            [r.id, r.line, r.name, f"{r.added:%Y-%m-%d}", _days(r.first_day, r.last_day), f"{r.rows:,}", _worth(r)]
+            for r in records
+        ]
+        print_table(["id", "line", "file", "added", "days", "rows", "amount"], rows, left=5)
+
+
+def _described(record: CostImport) -> str:
+    rows = f"{counted(record.rows, record.line + ' row')} of {record.name}"
+    return f"{rows} ({_worth(record)}, {_days(record.first_day, record.last_day)}), import {record.id}"
+
+
+def _worth(record: CostImport) -> str:
+    parts = [money(round(amount, 2) or amount, currency) for currency, amount in record.totals.items()]
+    if record.minutes_without_rate or not parts:
+        parts.append(f"{plain(round(record.minutes_without_rate / Decimal(60), 2))} hours")
+    return " and ".join(parts)
+
+
+def _days(first: date, last: date) -> str:
+    return str(first) if first == last else f"{first} to {last}"
+
+
+def _print_rates(found: list[DatedRate]) -> None:
+    rows = [
+        [str(r.since), f"1 {'hour of ' if r.unit in HOURLY_LINES else ''}{r.unit}", f"{plain(r.rate)} {r.currency}"]
+        for r in found
+    ]
+    print_table(["from", "", "is worth"], rows, left=2)

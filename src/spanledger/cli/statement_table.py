@@ -1,0 +1,172 @@
+"""A statement for the terminal: the five lines, the rows, any adjustments, and what the figures leave out."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from spanledger.cli.output import print_table, say
+from spanledger.model.costs import LINES, Line, money
+from spanledger.model.money import ZERO
+from spanledger.reports.statement.shapes import Figures, Row, Statement, figures_of, total_of
+
+_UNALLOCATED_SHOWN = 5
+
+
+def print_statement(statement: Statement, limit: int | None) -> None:
+    state = f"closed on {statement.closed_at:%Y-%m-%d}" if statement.closed_at else "open"
+    say(f"Statement for {statement.month} ({statement.time_zone}), in {statement.currency}: {state}\n", "bold")
+    _print_lines(statement)
+    if statement.rows:
+        say()
+        _print_rows(statement, limit)
+    _print_adjustments(statement, limit)
+    if shared := [line for line in LINES[1:] if statement.lines[line] is not None]:
+        say("\nHow costs are split:")
+        say("\n".join(f"  {line}: {statement.rules[line]}" for line in shared))
+    if statement.unallocated:
+        say("\nUnallocated, because it joins no span:")
+        for part in statement.unallocated[:_UNALLOCATED_SHOWN]:
+            say(f"  {part.line}, {part.key or '(no name)'}: {money(part.amount, statement.currency)}")
+        if len(statement.unallocated) > _UNALLOCATED_SHOWN:
+            say("  and smaller amounts")
+    if statement.total is None and not statement.rows:
+        say("\nThis month has no spans and no costs. Choose another with --month, such as --month last.")
+    if statement.notes:
+        say("\n" + "\n".join(statement.notes))
+
+
+def _print_lines(statement: Statement) -> None:
+    currency, before = statement.currency, statement.previous
+
+    def beside(now: Decimal | None, then: Decimal | None) -> list[str]:
+        if before is None:
+            return []
+        change = "" if now is None or not then else f"{(now - then) / abs(then):+.1%}"
+        return [_amount(then, currency, "no data"), change]
+
+    rows = []
+    for line in LINES:
+        amount, share = statement.lines[line], statement.shares[line]
+        name = (
+            f"{line} (estimate)"
+            if line == "inference" and amount and statement.inference_status == "estimate"
+            else line
+        )
+        partial = _is_partial(statement, line)
+        text = ("≥ " if partial and amount is not None else "") + _amount(
+            amount, currency, "unknown" if partial else "no data"
+        )
+        rows.append(
+            [name, text, "" if share is None else f"{share:.1%}", *beside(amount, before and before.lines[line])]
+        )
+    total = _amount(statement.total, currency, "no data")
+    footer = ["total", total, "", *beside(statement.total, before and before.total)]
+    header = ["line", statement.month, "share", *([before.month, "change"] if before else [])]
+    print_table(header, rows, footer=footer)
+    if statement.tasks:
+        say()
+        for count, noun, cost, earlier in (
+            (statement.tasks, "task", statement.cost_per_task, before and before.cost_per_task),
+            (
+                statement.successful_tasks,
+                "successful task",
+                statement.cost_per_successful_task,
+                before and before.cost_per_successful_task,
+            ),
+        ):
+            if cost is not None:
+                then = f", against {_each(earlier, currency)} the month before" if earlier is not None else ""
+                say(f"Cost per {noun}: {_each(cost, currency)} over {count:,}{then}.")
+
+
+def _is_partial(statement: Statement, line: Line) -> bool:
+    left_out = statement.left_out
+    if line == "inference":
+        calls = (
+            left_out.unpriced_calls,
+            left_out.unknown_usage_calls,
+            left_out.lower_bound_calls,
+            left_out.sampled_calls,
+        )
+        return statement.inference_status == "estimate" and any(calls)
+    return line in left_out.minutes_without_rate or (line == "review" and left_out.runs_awaiting_review > 0)
+
+
+def _print_rows(statement: Statement, limit: int | None) -> None:
+    currency, before = statement.currency, statement.previous
+    lines = [line for line in LINES if statement.lines[line] is not None]
+    compared = before is not None and before.total is not None
+
+    def cells(row: Figures) -> list[str]:
+        amounts = [
+            _amount(getattr(row, name), currency, "unknown" if row.calls_left_out else "") for name in (*lines, "total")
+        ]
+        if row.calls_left_out and row.total is not None:
+            amounts[-1] = f"≥ {amounts[-1]}"
+        earlier = [_amount(row.previous_total, currency, "")] if compared else []
+        costs = [_each(row.cost_per_task, currency), _each(row.cost_per_successful_task, currency)]
+        return [*amounts, *earlier, f"{row.tasks:,}" if row.tasks else "", *costs]
+
+    whole = Figures(
+        total=statement.total,
+        previous_total=before and before.total,
+        tasks=statement.tasks,
+        cost_per_task=statement.cost_per_task,
+        cost_per_successful_task=statement.cost_per_successful_task,
+    )
+    for line in lines:
+        setattr(whole, line, statement.lines[line])
+    earlier = [before.month] if before and compared else []
+    header = [*statement.by, *lines, "total", *earlier, "tasks", "per task", "per success"]
+    rows = [[*names, *cells(figures)] for names, figures in _shortened(statement.rows, statement.by, limit)]
+    print_table(header, rows, left=len(statement.by), footer=[*_padded("total", statement.by), *cells(whole)])
+
+
+def _print_adjustments(statement: Statement, limit: int | None) -> None:
+    currency, before = statement.currency, statement.previous
+    if before and before.adjustments and any(before.adjustments.lines.values()):
+        change = _signed(before.adjustments.total, currency)
+        say(f"\n{before.month} has adjustments of {change} since it was closed. They are in neither month's figures.")
+    if (adjustments := statement.adjustments) is None:
+        return
+    if not (adjustments.rows or any(adjustments.lines.values())):
+        say("\nNothing has changed since the close.")
+        return
+    say("\nAdjustments since the close, which are not in the figures above:\n", "bold")
+    lines = [line for line in LINES if adjustments.lines[line] or any(row[line] for row in adjustments.rows)]
+    rows = [
+        [*names, *(_signed(getattr(figures, name), currency) for name in (*lines, "total"))]
+        for names, figures in _shortened(adjustments.rows, statement.by, limit)
+    ]
+    totals = [_signed(amount, currency) for amount in (*(adjustments.lines[line] for line in lines), adjustments.total)]
+    footer = [*_padded("total", statement.by), *totals]
+    print_table([*statement.by, *lines, "total"], rows, left=len(statement.by), footer=footer)
+    say(f"\nWith them, the month comes to {money((statement.total or ZERO) + adjustments.total, currency)}.")
+
+
+def _shortened(rows: Sequence[Row], by: Sequence[str], limit: int | None) -> list[tuple[list[str], Figures]]:
+    """The first groups, the sum of the others, and the rows that are no group."""
+    named = [([row[name] or "(none)" for name in by], figures_of(row)) for row in rows]
+    groups = [each for each in named if each[1].kind == "group"]
+    if limit is not None and len(groups) > limit + 1:
+        rest, others = [figures for _, figures in groups[limit:]], Figures()
+        for name in (*LINES, "total", "previous_total"):
+            setattr(others, name, total_of(getattr(figures, name) for figures in rest))
+        groups[limit:] = [(_padded(f"({len(rest):,} more)", by), others)]
+    return groups + [(_padded(figures.kind, by), figures) for _, figures in named if figures.kind != "group"]
+
+
+def _padded(name: str, by: Sequence[str]) -> list[str]:
+    return [name, *[""] * (len(by) - 1)]
+
+
+def _amount(amount: Decimal | None, currency: str, otherwise: str) -> str:
+    return otherwise if amount is None else money(amount, currency)
+
+
+def _signed(amount: Decimal | None, currency: str) -> str:
+    return "" if amount is None else ("+" if amount > 0 else "") + money(amount, currency)
+
+
+def _each(amount: Decimal | None, currency: str) -> str:
+    """Cents from 1 up, and three significant digits below."""
+    return "" if amount is None else money(round(amount, max(2, 2 - amount.adjusted()) if amount else 2), currency)

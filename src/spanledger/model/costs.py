@@ -1,0 +1,118 @@
+"""The costs that spans do not show, and the dated rates that turn hours and other currencies into money."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from spanledger.model.errors import BadInputError
+
+FileLine = Literal["platform", "data", "review", "engineering"]
+Line = Literal["inference", FileLine]
+LINES: tuple[Line, ...] = get_args(Line)
+HOURLY_LINES: tuple[FileLine, ...] = ("review", "engineering")
+USD = "USD"
+
+
+class CostRow(Struct, omit_defaults=True, gc=False):
+    """One row of a cost file. It has an amount, minutes, or both."""
+
+    first_day: date
+    last_day: date  # included
+    amount: Decimal | None = None
+    currency: str | None = None
+    minutes: Decimal | None = None
+    key: str | None = None  # the service, the data source or the agent
+    task: str | None = None
+    trace_id: str | None = None
+    record_id: str | None = None
+    reference: str | None = None  # a ticket's or an invoice's number
+
+
+class CostImport(Struct):
+    id: str
+    line: FileLine
+    name: str
+    added: datetime
+    rows: int
+    first_day: date
+    last_day: date
+    totals: dict[str, Decimal]  # by currency
+    minutes_without_rate: Decimal  # a statement prices them at the dated hourly rates
+    digest: str  # of the rows as they were understood, in any order
+    replaces: str | None = None
+
+
+class DatedRate(Struct, frozen=True, forbid_unknown_fields=True):
+    """From this day until the next such rate, one `unit` is worth `rate` of `currency`."""
+
+    unit: str  # a currency's code, or `review` or `engineering` for an hour of that work
+    since: date
+    rate: Decimal
+    currency: str
+
+
+class MissingRateError(BadInputError):
+    pass
+
+
+class DatedRates:
+    def __init__(self, rates: Iterable[DatedRate]) -> None:
+        self._histories: dict[frozenset[str], list[DatedRate]] = defaultdict(list)
+        self._currencies: set[str] = set()
+        for rate in sorted(rates, key=lambda rate: rate.since):
+            self._histories[subject_of(rate.unit, rate.currency)].append(rate)
+            self._currencies.add(rate.currency)
+            if rate.unit not in HOURLY_LINES:
+                self._currencies.add(rate.unit)
+
+    def hourly(self, line: FileLine, day: date) -> DatedRate | None:
+        return self._in_force(frozenset([line]), day)
+
+    def exchange(self, source: str, target: str, day: date) -> Decimal:
+        """What one unit of `source` is worth in `target`: by their own rate, else through one other currency."""
+        if (direct := self._pair(source, target, day)) is not None:
+            return direct
+        for between in sorted(self._currencies, key=lambda code: (code != USD, code)):
+            if (there := self._pair(source, between, day)) and (onward := self._pair(between, target, day)):
+                return there * onward
+        base, quote = (target, source) if source == USD else (source, target)
+        raise MissingRateError(
+            f"there is no exchange rate from {source} to {target} on {day}. Give what one {base} is worth: "
+            f"spanledger costs rates set {base} RATE --currency {quote} --from {day.replace(day=1)}"
+        )
+
+    def _pair(self, source: str, target: str, day: date) -> Decimal | None:
+        if source == target:
+            return Decimal(1)
+        rate = self._in_force(frozenset([source, target]), day)
+        return rate and (rate.rate if rate.unit == source else 1 / rate.rate)
+
+    def _in_force(self, subject: frozenset[str], day: date) -> DatedRate | None:
+        history = self._histories.get(subject, [])
+        position = bisect_right(history, day, key=lambda rate: rate.since)
+        return history[position - 1] if position else None
+
+
+def subject_of(unit: str, currency: str) -> frozenset[str]:
+    """Rates with the same subject follow one another: euros in dollars and dollars in euros are one history."""
+    return frozenset([unit] if unit in HOURLY_LINES else [unit, currency])
+
+
+def currency_code(text: str, what: str = "currency") -> str:
+    code = text.strip().upper()
+    if not (len(code) == 3 and code.isascii() and code.isalpha()):
+        raise BadInputError(f"{what}: {text[:40]!r} is not a currency's code, such as USD or EUR")
+    return code
+
+
+def money(amount: Decimal, currency: str) -> str:
+    """For people, with at least two places and no digit dropped."""
+    whole, _, fraction = format(abs(amount), ",f").partition(".")
+    figure = f"{whole}.{fraction.rstrip('0'):0<2}"
+    symbol = {USD: "$", "EUR": "€", "GBP": "£"}.get(currency)
+    return f"{'-' if amount < 0 else ''}{symbol + figure if symbol else f'{figure} {currency}'}"

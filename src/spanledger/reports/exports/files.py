@@ -1,0 +1,135 @@
+"""The files that `export` writes."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from spanledger.books import Books
+from spanledger.model.costs import LINES
+from spanledger.model.errors import BadInputError, TooLargeError
+from spanledger.model.selection import Selection
+from spanledger.reports.exports.focus import FOCUS_COLUMNS, entry_charges, statement_charges
+from spanledger.reports.exports.workbook import MOST_ROWS, Sheet, workbook
+from spanledger.reports.filters import Filter, select
+from spanledger.reports.statement.issuing import StatementQuery, build_statement
+from spanledger.reports.statement.shapes import Statement, flat_rows
+from spanledger.store.database import Transaction
+from spanledger.store.exports import ENTRY_COLUMNS, MONEY, count_entries, end_of_page, entries_query
+from spanledger.store.files import query_as_file, rows_as_file
+from spanledger.store.query import aggregate
+
+FileFormat = Literal["csv", "parquet", "xlsx", "focus"]
+
+_MEDIA_TYPES = {
+    "csv": "text/csv",
+    "focus": "text/csv",
+    "parquet": "application/vnd.apache.parquet",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+}
+_COUNTS = ("tasks", "successful_tasks", "calls_left_out")
+
+
+class EntriesExport(Filter):
+    format: FileFormat = "csv"
+    page: Annotated[int, Meta(ge=0, le=2**62)] | None = None  # the `next_page` of the reply before
+    page_rows: Annotated[int, Meta(ge=1, le=1_000_000)] = 250_000
+
+
+class StatementExport(StatementQuery):
+    format: FileFormat = "csv"
+
+
+class ExportedFile(Struct):
+    name: str
+    media_type: str
+    body: bytes
+    rows: int
+    notes: list[str]  # what the file leaves out
+    next_page: int | None = None  # a later page of CSV has no header, and one of Parquet is a file of its own
+
+
+def export_entries(books: Books, query: EntriesExport) -> ExportedFile:
+    with books.reading() as transaction:
+        selection, next_page = select(transaction, books.settings, query), None
+        notes = [] if query.page is not None else list(_left_out(transaction, selection, query.format))
+        if query.format == "focus":
+            charges = list(entry_charges(transaction, selection))
+            body, rows = rows_as_file(transaction, charges, FOCUS_COLUMNS, "csv"), len(charges)
+        elif query.format == "xlsx":
+            body, rows = _entries_workbook(transaction, selection)
+        else:
+            if query.page is not None:
+                selection = replace(selection, since_us=max(query.page, selection.since_us or 0))
+            next_page = end_of_page(transaction, selection, query.page_rows)
+            sql, parameters = entries_query(replace(selection, until_us=next_page or selection.until_us))
+            first = query.page is None
+            body, rows = query_as_file(transaction, sql, parameters, ENTRY_COLUMNS, query.format, header=first)
+    return ExportedFile(_name("entries", query.format), _MEDIA_TYPES[query.format], body, rows, notes, next_page)
+
+
+def export_statement(books: Books, query: StatementExport) -> ExportedFile:
+    statement = build_statement(books, query)
+    header, rows = flat_rows(statement)
+    if len({name.casefold() for name in header}) < len(header):
+        raise BadInputError("by: the file has a column of that name already. For a label, write label.NAME")
+    if query.format == "xlsx":
+        body, count = workbook(_statement_sheets(statement)), len(rows)
+    else:
+        kinds = {name: "BIGINT" if name in _COUNTS else MONEY for name in header[header.index("kind") + 1 :]}
+        columns = dict.fromkeys(header, "VARCHAR") | kinds
+        records = [dict(zip(header, row, strict=True)) for row in rows]
+        if query.format == "focus":
+            columns, records = FOCUS_COLUMNS, list(statement_charges(statement))
+        with books.reading() as transaction:
+            body = rows_as_file(transaction, records, columns, "parquet" if query.format == "parquet" else "csv")
+        count = len(records)
+    notes = list(statement.notes)
+    if statement.adjustments and any(statement.adjustments.lines.values()):
+        notes.append("The month is closed, and has adjustments since, which are not in these rows.")
+    name = _name(f"statement-{statement.month}", query.format)
+    return ExportedFile(name, _MEDIA_TYPES[query.format], body, count, notes)
+
+
+def _name(stem: str, format: FileFormat) -> str:
+    return f"{stem}-focus.csv" if format == "focus" else f"{stem}.{format}"
+
+
+def _left_out(transaction: Transaction, selection: Selection, format: FileFormat) -> Iterator[str]:
+    ((unpriced, unknown),) = aggregate(transaction, selection, [], ["unpriced_calls", "unknown_usage_calls"])
+    if unpriced or unknown:
+        fate = "are left out, because FOCUS has no unknown cost" if format == "focus" else "have an empty cost"
+        yield f"Calls with no rate ({unpriced:,}) or no usage ({unknown:,}) {fate}."
+    if format == "focus":
+        yield "FOCUS means invoiced amounts. Rows with x_Estimate true are the ledger's estimates."
+
+
+def _entries_workbook(transaction: Transaction, selection: Selection) -> tuple[bytes, int]:
+    if (count := count_entries(transaction, selection)) > MOST_ROWS:
+        raise TooLargeError(
+            f"{count:,} entries are more than the {MOST_ROWS:,} rows of a sheet: "
+            "choose fewer with --since, --until or --where, or export csv or parquet"
+        )
+    sql, parameters = entries_query(selection, times_as_text=True)
+    rows = (row for piece in transaction.stream(sql, parameters) for row in piece)
+    return workbook({"entries": (list(ENTRY_COLUMNS), rows)}), count
+
+
+def _statement_sheets(statement: Statement) -> dict[str, Sheet]:
+    before, changed = statement.previous, statement.adjustments
+    summary: list[list[object]] = [
+        [line, "no data" if (amount := statement.lines[line]) is None else amount, statement.shares[line]]
+        + [before and before.lines[line], changed and changed.lines[line], statement.rules[line]]
+        for line in LINES
+    ]
+    summary += [["total", statement.total, None, before and before.total, changed and changed.total], []]
+    for name in ("tasks", "successful_tasks", "cost_per_task", "cost_per_successful_task"):
+        summary.append([name.replace("_", " "), getattr(statement, name), None, before and getattr(before, name)])
+    state = f"Closed on {statement.closed_at:%Y-%m-%d}." if statement.closed_at else "The month is open."
+    summary += [[], *([note] for note in (state, *statement.notes))]
+    header = ["line", f"{statement.month} ({statement.currency})", "share", "month before", "adjustments", "split"]
+    sheets: dict[str, Sheet] = {"lines": (header, summary), "rows": flat_rows(statement)}
+    if changed and changed.rows:
+        sheets["adjustments"] = flat_rows(replace(statement, rows=changed.rows))
+    return sheets

@@ -1,0 +1,36 @@
+"""Rows as an xlsx workbook, in which text is always text."""
+
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+
+MOST_ROWS = 1_048_575  # Excel's, less the header
+Sheet = tuple[Sequence[str], Iterable[Sequence[object]]]
+
+
+def workbook(sheets: Mapping[str, Sheet]) -> bytes:
+    from xlsxwriter import Workbook
+
+    target = io.BytesIO()
+    with Workbook(target, {"constant_memory": True}) as book:
+        bold, money = book.add_format({"bold": True}), book.add_format({"num_format": "#,##0.00##########"})
+        for name, (header, rows) in sheets.items():
+            sheet = book.add_worksheet(name)
+            sheet.freeze_panes(1, 0)
+            for column, title in enumerate(header):
+                sheet.set_column(column, column, max(16, len(title) + 2))
+                sheet.write_string(0, column, title, bold)
+            for number, row in enumerate(rows, 1):
+                for column, value in enumerate(row):
+                    if value is None:
+                        continue
+                    if isinstance(value, bool):
+                        sheet.write_boolean(number, column, value)
+                    elif isinstance(value, int | Decimal):
+                        sheet.write_number(number, column, value, money if isinstance(value, Decimal) else None)
+                    elif (text := str(value)).startswith("<r>") and text.endswith("</r>"):
+                        # XlsxWriter would copy this into the sheet as its own markup for rich text.
+                        sheet.write_rich_string(number, column, text[:1], text[1:2], text[2:])
+                    else:
+                        sheet.write_string(number, column, text)
+    return target.getvalue()

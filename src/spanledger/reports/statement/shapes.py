@@ -1,0 +1,100 @@
+"""What a statement holds. A closed month keeps it as JSON, so these fields are a stored format."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal
+
+from msgspec import Struct, convert
+from msgspec.structs import astuple
+
+from spanledger.model.costs import Line
+
+Lines = dict[Line, Decimal | None]  # None is no data, which is not 0
+Row = dict[str, Any]  # the dimensions, then the fields of Figures
+
+
+class Figures(Struct, kw_only=True):
+    # A row of another kind has its kind as its name, and this tells it from an agent that is called so.
+    kind: Literal["group", "unallocated", "adjustment"] = "group"
+    inference: Decimal | None = None
+    platform: Decimal | None = None
+    data: Decimal | None = None
+    review: Decimal | None = None
+    engineering: Decimal | None = None
+    total: Decimal | None = None
+    previous_total: Decimal | None = None
+    tasks: int = 0
+    successful_tasks: int = 0
+    cost_per_task: Decimal | None = None
+    cost_per_successful_task: Decimal | None = None
+    calls_left_out: int = 0
+
+
+class LeftOut(Struct, kw_only=True):
+    unpriced_calls: int = 0
+    unknown_usage_calls: int = 0
+    lower_bound_calls: int = 0
+    sampled_calls: int = 0
+    runs_awaiting_review: int = 0  # handed to a human, with no minutes yet
+    minutes_without_rate: dict[Line, Decimal] = {}
+
+
+class Unallocated(Struct):
+    line: Line
+    key: str | None  # the service, data source or agent that no span names
+    amount: Decimal
+
+
+class Adjustments(Struct):
+    """What has changed since the month was closed. It is in none of the statement's own figures."""
+
+    lines: Lines  # None is no change
+    total: Decimal
+    rows: list[Row]
+
+
+class Summary(Struct, kw_only=True):
+    month: str
+    currency: str
+    lines: Lines
+    total: Decimal | None
+    tasks: int
+    successful_tasks: int
+    cost_per_task: Decimal | None
+    cost_per_successful_task: Decimal | None
+    closed_at: datetime | None = None
+    adjustments: Adjustments | None = None
+
+
+class Statement(Summary, kw_only=True):
+    by: list[str]
+    time_zone: str
+    shares: Lines  # of the total, from 0 to 1
+    rows: list[Row]
+    previous: Summary | None = None
+    inference_status: Literal["estimate", "reconciled"]
+    booked: Decimal | None  # the part of inference that the providers' bills added
+    left_out: LeftOut
+    unallocated: list[Unallocated]  # the largest parts of that row
+    rules: dict[Line, str]
+    notes: list[str]
+
+
+def figures_of(row: Row) -> Figures:
+    """Amounts are text in a row that has been JSON, and Decimal here."""
+    return convert(row, Figures)
+
+
+def total_of(amounts: Iterable[Decimal | None]) -> Decimal | None:
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known, Decimal(0)) if known else None
+
+
+def flat_rows(statement: Statement) -> tuple[list[str], list[tuple[Any, ...]]]:
+    """A header and the rows, with no total among them: each column of amounts adds up to its line."""
+    header = ["month", "currency", *statement.by, *Figures.__struct_fields__]
+    shared = statement.month, statement.currency
+    return header, [
+        (*shared, *(row[name] for name in statement.by), *astuple(figures_of(row))) for row in statement.rows
+    ]

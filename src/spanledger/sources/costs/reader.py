@@ -1,0 +1,320 @@
+"""A cost file into rows, whole or not at all."""
+
+import codecs
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from datetime import timedelta, tzinfo
+from decimal import Context, Decimal
+from functools import cache, partial
+from itertools import chain
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from spanledger.model.costs import USD, CostRow, FileLine, currency_code, money
+from spanledger.model.errors import BadInputError
+from spanledger.model.money import ZERO
+from spanledger.settings.costs import CostSettings
+from spanledger.sources import focus
+from spanledger.sources.costs.columns import JOIN_FIELDS, TIME_FIELDS, ColumnFinder
+from spanledger.sources.costs.dates import Days, Order, day_order, read_days
+from spanledger.sources.costs.numbers import (
+    DOLLAR_CURRENCIES,
+    KNOWN_CURRENCIES,
+    Mark,
+    decimal_mark,
+    read_amount,
+    read_currency,
+    read_minutes,
+    tidy,
+)
+from spanledger.sources.tables import Cell, Table, read_table, refuse, simplified
+
+_TOTAL = re.compile(
+    r"(grand|sub|sous|zwischen|gesamt|end)?(totals?|totaux|sum|somme|summe|gesamt(betrag)?)(general|ht)?"
+)
+_ESCAPES = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b\ufeff]")
+_LONGEST_NAME = 500
+_LONGEST_RANGE = timedelta(days=3660)
+_PLACES = Decimal("1e-12")
+_WIDE = Context(prec=60)
+_ENOUGH_FAULTS = 1000
+MARKS: dict[str | None, Mark] = {"point": ".", "comma": ","}
+
+
+class ReadOptions(Struct, kw_only=True, forbid_unknown_fields=True):
+    columns: dict[str, str] = {}  # a field, to its column's name or number
+    values: dict[str, str] = {}  # a field, to its value in every row
+    currency: str | None = None  # of the rows that name none
+    date_order: Order | None = None
+    decimal: Literal["point", "comma"] | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    keep_model_use: bool = False  # in a FOCUS bill
+
+
+class CostFile(Struct):
+    rows: list[CostRow]
+    columns: dict[str, str]  # the column that each field was read from
+    notes: list[str]
+
+
+def read_cost_file(body: bytes, line: FileLine, options: ReadOptions, settings: CostSettings, zone: tzinfo) -> CostFile:
+    finder = ColumnFinder(line, options.columns, options.values)
+    table = open_table(body, lambda header: max(finder.count_known(header), focus.known_columns(header)), options)
+    if focus.is_focus(table.header) and line in ("platform", "data") and "date" not in options.columns:
+        file = _read_bill(table, JOIN_FIELDS[line][0], finder, options, settings)
+    else:
+        file = _Reader(table, line, finder, options, settings, zone).read()
+    if not file.rows:
+        raise BadInputError(" ".join(["it has a header, and no rows of costs below it.", *file.notes]))
+    return file
+
+
+def open_table(body: bytes, known: Callable[[Sequence[str]], int], options: ReadOptions) -> Table:
+    try:
+        codecs.lookup(options.encoding or "utf-8")
+    except LookupError:
+        raise BadInputError(f"--encoding: {options.encoding!r} is not known. Try cp1250 or shift_jis") from None
+    return read_table(body, known, sheet=options.sheet, encoding=options.encoding)
+
+
+def _read_bill(
+    table: Table, field: str, finder: ColumnFinder, options: ReadOptions, settings: CostSettings
+) -> CostFile:
+    cost = simplified(finder.mapped.get("amount", "BilledCost"))
+    if cost not in ("billedcost", "effectivecost"):
+        raise BadInputError("--column: the amount of a FOCUS bill is BilledCost or EffectiveCost")
+    usual_tags = settings.service_tags if field == "service" else ("gen_ai.data_source.id", "data_source")
+    tags = [finder.mapped[field]] if field in finder.mapped else usual_tags
+    wanted = [simplified(tag) for tag in tags]
+    tag_key = cache(lambda tag: simplified(tag.removeprefix("user:")))
+    rows: list[CostRow] = []
+    models: dict[str, Decimal] = {}
+    for charge in focus.focus_rows(table):
+        amount = charge.billed_cost if cost == "billedcost" else charge.effective_cost
+        if amount is None:
+            raise BadInputError(f"{table.place(charge.line)}: it has no EffectiveCost")
+        if not timedelta() <= charge.end - charge.start <= _LONGEST_RANGE:
+            raise BadInputError(f"{table.place(charge.line)}: ChargePeriodEnd is not in the ten years from its start")
+        if charge.is_model_use and not options.keep_model_use:
+            models[charge.currency] = models.get(charge.currency, ZERO) + amount
+            continue
+        own = {tag_key(tag): value for tag, value in charge.tags.items()}
+        key = finder.fixed.get(field) or next((own[tag] for tag in wanted if own.get(tag)), charge.service)
+        # A bill's days are in UTC, and stay so, or its last hours would move into the next month.
+        last = max(charge.start, charge.end - timedelta(microseconds=1))
+        rows.append(CostRow(charge.start.date(), last.date(), amount, charge.currency, key=key and key[:_LONGEST_NAME]))
+    notes = []
+    if models:
+        left_out = " and ".join(money(amount, currency) for currency, amount in models.items())
+        notes.append(
+            f"{left_out} of model use is left out, because the inference line counts it from spans. "
+            "`spanledger reconcile` compares the two, and --keep-model-use loads it anyway."
+        )
+    columns = {"from": "ChargePeriodStart", "to": "ChargePeriodEnd", field: f"the tag {' or '.join(tags)}"}
+    return CostFile(rows, columns | {"amount": finder.mapped.get("amount", "BilledCost")}, notes)
+
+
+class _BadCellError(Exception):
+    def __init__(self, field: str, cause: str) -> None:
+        self.field, self.cause = field, cause
+
+
+class _Reader:
+    """Reads a column at a time, and each distinct cell of it once."""
+
+    def __init__(
+        self,
+        table: Table,
+        line: FileLine,
+        finder: ColumnFinder,
+        options: ReadOptions,
+        settings: CostSettings,
+        zone: tzinfo,
+    ) -> None:
+        self._table, self._options, self._settings, self._zone = table, options, settings, zone
+        self._key_field = JOIN_FIELDS[line][0]
+        self._columns = finder.find(table)
+        self._notes: list[str] = []
+        self._lines: list[int] = []
+        self._cells: dict[str, list[Cell]] = {field: [] for field in self._columns.positions}
+        self._take_cells(dated="date" not in finder.fixed and "from" not in finder.fixed)
+        self._cells |= {field: [value] * len(self._lines) for field, value in finder.fixed.items()}
+        self._faults: dict[tuple[int, str], str] = {}
+        self._marks = self._decimal_marks()
+        self._currency = cache(self._settle_currency)
+
+    def read(self) -> CostFile:
+        dates = [self._cells[field] for field in ("date", "from", "to") if field in self._cells]
+        order = self._options.date_order or day_order(dict.fromkeys(chain(*dates)))
+        read_day = partial(read_days, order=order, zone=self._zone)
+        columns = [
+            *(self._column(field, read_day) for field in ("date", "from", "to")),
+            *(self._column(field, partial(read_amount, mark=self._marks.get(field))) for field in _MONEY_FIELDS),
+            self._minutes(),
+            self._column("currency", read_currency),
+            *(self._column(field, _name) for field in (self._key_field, "task")),
+            self._column("trace", _trace_id),
+            *(self._column(field, _name) for field in ("record", "reference")),
+        ]
+        rows, spoiled = [], {line for line, _ in self._faults}
+        for line, values in zip(self._lines, zip(*columns, strict=True), strict=True):
+            try:
+                if line not in spoiled:
+                    rows.append(self._row(*values))
+            except _BadCellError as fault:
+                self._faults[line, fault.field] = fault.cause
+                if len(self._faults) > _ENOUGH_FAULTS:
+                    break
+        positions = self._columns.positions
+        if faults := sorted(self._faults.items()):
+            raise refuse(
+                [f"{self._table.place(line, positions.get(field))}: {cause}" for (line, field), cause in faults]
+            )
+        if rows and rows[-1].key and _TOTAL.fullmatch(simplified(rows[-1].key)) and _is_sum(rows):
+            self._notes.append(f"{self._table.place(self._lines[-1]).capitalize()} is a total, and is left out.")
+            rows.pop()
+        return CostFile(rows, {field: self._table.header[at] for field, at in positions.items()}, self._notes)
+
+    def _take_cells(self, dated: bool) -> None:
+        positions = self._columns.positions
+        appends = [(self._cells[field].append, position) for field, position in positions.items()]
+        date_at = [positions[field] for field in ("date", "from") if field in positions]
+        has_digit = cache(lambda cell: any(map(str.isdigit, str(cell))))
+        for line, cells in self._table.rows:
+            undated = not (dated and (has_digit(cells[date_at[0]]) or has_digit(cells[date_at[-1]])))
+            if undated and self._is_no_cost(line, cells):
+                continue
+            self._lines.append(line)
+            for append, position in appends:
+                append(cells[position])
+
+    def _is_no_cost(self, line: int, cells: Sequence[Cell]) -> bool:
+        """Whether a row with no date is a total, or the units below the header."""
+        if any(_TOTAL.fullmatch(simplified(word)) for cell in cells for word in (cell, *str(cell).split()[:1])):
+            if len(self._notes) < 5:
+                self._notes.append(f"{self._table.place(line).capitalize()} is a total, and is left out.")
+            return True
+        if line != self._table.header_line + 1 or any(char.isdigit() for cell in cells for char in str(cell)):
+            return False
+        for field, position in self._columns.positions.items():
+            if currency := KNOWN_CURRENCIES.get(tidy(cells[position]).upper().strip("()[]").split("/")[0]):
+                self._columns.currencies[field] = currency
+        self._notes.append(f"{self._table.place(line).capitalize()} has no figures, and is left out.")
+        return True
+
+    def _decimal_marks(self) -> dict[str, Mark | None]:
+        """Each column's own, else that of another column."""
+        fields = [field for field in (*_MONEY_FIELDS, *TIME_FIELDS) if field in self._cells]
+        own = {field: MARKS.get(self._options.decimal) or decimal_mark(self._cells[field]) for field in fields}
+        shown = set(filter(None, own.values()))
+        shared = shown.pop() if len(shown) == 1 else None
+        return {field: mark or shared for field, mark in own.items()}
+
+    def _column(self, field: str, read: Callable[[Cell], Any]) -> list[Any]:
+        """None for an empty cell, and for a bad one, whose fault is kept."""
+        if (cells := self._cells.get(field)) is None:
+            return [None] * len(self._lines)
+        values: dict[Cell, Any] = dict.fromkeys(cells)
+        causes: dict[Cell, str] = {}
+        for cell in values:
+            try:
+                if isinstance(cell, Decimal) or cell.strip():
+                    values[cell] = read(cell)
+            except ValueError as error:
+                causes[cell] = str(error)
+                if len(causes) > _ENOUGH_FAULTS:
+                    break
+        if causes:
+            self._faults |= {(n, field): causes[c] for n, c in zip(self._lines, cells, strict=True) if c in causes}
+        return list(map(values.__getitem__, cells))
+
+    def _minutes(self) -> list[Decimal | None]:
+        fields = [field for field in TIME_FIELDS if field in self._cells]
+        if len(fields := [field for field in fields if field != "duration"] or fields) > 1:
+            raise BadInputError(
+                f"{self._table.place(self._table.header_line)}: it has both {' and '.join(fields)}, which may be one "
+                f"time or parts of it: choose with --column {fields[0]}=NAME"
+            )
+        field = fields[0] if fields else "minutes"
+        mark, unit = self._marks.get(field), None if field == "duration" else field
+        return self._column(field, lambda cell: _WIDE.quantize(read_minutes(cell, mark, unit), _PLACES))
+
+    def _row(
+        self,
+        day: Days | None,
+        start: Days | None,
+        end: Days | None,
+        amount: tuple[Decimal, str | None] | None,
+        rate: tuple[Decimal, str | None] | None,
+        minutes: Decimal | None,
+        currency: str | None,
+        *names: str | None,
+    ) -> CostRow:
+        if start and end:
+            day = start[0], end[1]
+            if not timedelta() <= end[1] - start[0] <= _LONGEST_RANGE:
+                raise _BadCellError("to", f"{end[1]} is not in the ten years from the row's start, {start[0]}")
+        elif start and not day and "to" not in self._cells:
+            day = start
+        elif start and not day:
+            raise _BadCellError("to", "the row has a from date, and no to date")
+        if day is None:
+            raise _BadCellError("date" if "date" in self._cells else "from", "the date is empty")
+        if amount is not None:
+            return CostRow(*day, amount[0], self._currency("amount", amount[1], currency), minutes, *names)
+        if minutes is None:
+            field = next(field for field in (*TIME_FIELDS, "amount") if field in self._cells)
+            raise _BadCellError(field, "it is empty. Write 0 for no cost, or take the row out")
+        if rate is None:
+            return CostRow(*day, None, None, minutes, *names)
+        cost = _WIDE.quantize(_WIDE.divide(_WIDE.multiply(minutes, rate[0]), 60), _PLACES)
+        if cost.adjusted() >= 15:
+            raise _BadCellError("hourly_rate", f"the cost, {cost:.0f}, is past the limit of 10^15")
+        return CostRow(*day, cost, self._currency("hourly_rate", rate[1], currency), minutes, *names)
+
+    def _settle_currency(self, field: str, beside: str | None, in_row: str | None) -> str:
+        named = set(filter(None, (beside, in_row))) or set(filter(None, [self._columns.currencies.get(field)]))
+        if (in_header := self._columns.currencies.get(field)) and named:
+            named.add(in_header)
+        given = self._options.currency and currency_code(self._options.currency, "--currency")
+        usual = self._settings.currency and self._settings.currency.upper()
+        if "$" in named:
+            named.remove("$")
+            if named.isdisjoint(DOLLAR_CURRENCIES):
+                named.add(next(code for code in (given, usual, USD) if code in DOLLAR_CURRENCIES))
+        if len(named) > 1:
+            raise _BadCellError(field, f"the row is in both {' and '.join(sorted(named))}: see --set currency=CODE")
+        if named or given:
+            return named.pop() if named else str(given)
+        if "currency" in self._cells:
+            raise _BadCellError("currency", "the currency is empty: fill it in, or give --currency")
+        if not usual and "," in self._marks.values():
+            raise _BadCellError(field, "no currency is named, and a decimal comma is rare in dollars: give --currency")
+        self._notes.append(f"No currency is named, so amounts are taken as {usual or USD}. --currency sets another.")
+        return usual or USD
+
+
+_MONEY_FIELDS = ("amount", "hourly_rate")
+
+
+def _is_sum(rows: Sequence[CostRow]) -> bool:
+    return len(rows) > 1 and rows[-1].amount == sum(row.amount or ZERO for row in rows[:-1])
+
+
+def _name(cell: Cell) -> str | None:
+    text = format(cell, "f") if isinstance(cell, Decimal) else cell
+    if not (text.isascii() and text.isprintable()):
+        text = " ".join(unicodedata.normalize("NFC", _ESCAPES.sub("", text)).split())
+    if len(text) > _LONGEST_NAME:
+        raise ValueError(f"it is longer than the limit of {_LONGEST_NAME} characters")
+    return text.strip() or None
+
+
+def _trace_id(cell: Cell) -> str:
+    digits = str(cell).strip().lower().replace("-", "").removeprefix("0x")
+    if not re.fullmatch("[0-9a-f]{16}|[0-9a-f]{32}", digits):
+        raise ValueError(f"{str(cell)[:40]!r} is not a trace id of 32 hexadecimal digits")
+    return digits.zfill(32)

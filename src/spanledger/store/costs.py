@@ -1,0 +1,93 @@
+"""Imported cost rows, dated rates and closed statements."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date
+from decimal import Decimal
+
+from msgspec import json
+
+from spanledger.model.costs import CostImport, CostRow, DatedRate, FileLine
+from spanledger.store.database import Transaction
+
+_ROW = dict.fromkeys(CostRow.__struct_fields__, "VARCHAR") | {
+    "first_day": "DATE",
+    "last_day": "DATE",
+    "amount": "DECIMAL(38, 12)",
+    "minutes": "DECIMAL(38, 12)",
+}
+_COLUMNS = ", ".join(_ROW)
+_RATE = {"unit": "VARCHAR", "since": "DATE", "rate": "VARCHAR", "currency": "VARCHAR"}
+_TOUCHES_DAYS = "line = $line AND first_day <= $last AND last_day >= $first"
+
+
+def read_imports(transaction: Transaction) -> list[CostImport]:
+    records = (json.decode(record, type=CostImport) for (record,) in transaction.run("SELECT record FROM cost_imports"))
+    return sorted(records, key=lambda record: record.added)
+
+
+def insert_import(transaction: Transaction, record: CostImport, rows: Sequence[CostRow]) -> None:
+    transaction.run("INSERT INTO cost_imports VALUES (?, ?)", [record.id, json.encode(record).decode()])
+    with transaction.rows(rows, _ROW) as table:
+        transaction.run(f"INSERT INTO cost_rows SELECT ?, ?, {_COLUMNS} FROM {table}", [record.id, record.line])
+
+
+def delete_import(transaction: Transaction, id: str) -> None:
+    transaction.run("DELETE FROM cost_imports WHERE id = ?", [id])
+    transaction.run("DELETE FROM cost_rows WHERE import_id = ?", [id])
+
+
+def rows_in_common(transaction: Transaction, record: CostImport, rows: Sequence[CostRow]) -> dict[str, int]:
+    """For each stored import, how many of its rows are also among these."""
+    days = {"line": record.line, "first": record.first_day, "last": record.last_day}
+    if not transaction.run(f"SELECT 1 FROM cost_rows WHERE {_TOUCHES_DAYS} LIMIT 1", days):
+        return {}
+    with transaction.rows(rows, _ROW) as table:
+        query = f"""SELECT import_id, count(*) FROM cost_rows
+            WHERE {_TOUCHES_DAYS} AND hash({_COLUMNS}) IN (SELECT hash({_COLUMNS}) FROM {table}) GROUP BY 1 ORDER BY 1"""
+        return dict(transaction.run(query, days))
+
+
+def summed_rows(transaction: Transaction, line: FileLine, first: date, last: date) -> list[CostRow]:
+    """The rows that touch these days, with those that differ only in their figures added together."""
+    query = f"""SELECT first_day, last_day, sum(amount), currency, sum(minutes), key FROM cost_rows
+        WHERE {_TOUCHES_DAYS} GROUP BY first_day, last_day, currency, key, amount IS NULL"""
+    return [CostRow(*row) for row in transaction.run(query, {"line": line, "first": first, "last": last})]
+
+
+def single_rows(transaction: Transaction, line: FileLine, first: date, last: date) -> list[CostRow]:
+    query = f"SELECT {_COLUMNS} FROM cost_rows WHERE {_TOUCHES_DAYS} ORDER BY ALL"
+    return [CostRow(*row) for row in transaction.run(query, {"line": line, "first": first, "last": last})]
+
+
+def read_dated_rates(transaction: Transaction) -> list[DatedRate]:
+    rows = transaction.run("SELECT unit, since, rate, currency FROM dated_rates ORDER BY unit, since, currency")
+    return [DatedRate(unit, since, Decimal(rate), currency) for unit, since, rate, currency in rows]
+
+
+def write_dated_rates(transaction: Transaction, rates: Iterable[DatedRate]) -> None:
+    """In place of all the stored ones."""
+    transaction.run("DELETE FROM dated_rates")
+    with transaction.rows(list(rates), _RATE) as table:
+        transaction.run(f"INSERT INTO dated_rates SELECT * FROM {table}")
+
+
+def closed_months(transaction: Transaction) -> list[str]:
+    return [month for (month,) in transaction.run("SELECT DISTINCT month FROM closed_statements ORDER BY month")]
+
+
+def closed_views(transaction: Transaction, month: str) -> list[tuple[str, list[str]]]:
+    """The currency and the dimensions of each statement that was frozen, the main one first."""
+    query = "SELECT currency, dimensions FROM closed_statements WHERE month = ? ORDER BY position"
+    return [(currency, json.decode(dimensions)) for currency, dimensions in transaction.run(query, [month])]
+
+
+def read_closed(transaction: Transaction, month: str, position: int) -> str:
+    query = "SELECT statement FROM closed_statements WHERE month = ? AND position = ?"
+    return str(transaction.run(query, [month, position])[0][0])
+
+
+def insert_closed(
+    transaction: Transaction, month: str, position: int, currency: str, by: Sequence[str], statement: bytes
+) -> None:
+    values = [month, position, currency, json.encode(by).decode(), statement.decode()]
+    transaction.run("INSERT INTO closed_statements VALUES (?, ?, ?, ?, ?)", values)

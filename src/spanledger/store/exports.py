@@ -1,0 +1,69 @@
+"""The entries as flat rows, for other tools."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from spanledger.model.selection import Selection
+from spanledger.model.usage import Usage
+from spanledger.store.database import Transaction
+from spanledger.store.entries import TRACE_HEX
+from spanledger.store.files import ISO_TIME, identifier
+from spanledger.store.query import where
+
+MONEY = "DECIMAL(38, 12)"
+_NAMES = "service environment workflow agent agent_version prompt prompt_version task outcome user conversation"
+_CALL = "tool data_source provider model tier response_id"
+
+ENTRY_COLUMNS = {
+    "time": "TIMESTAMPTZ",
+    **dict.fromkeys(("kind", "trace_id", "span_id"), "VARCHAR"),
+    "duration_us": "BIGINT",
+    **dict.fromkeys((*_NAMES.split(), "labels", "record_ids", *_CALL.split()), "VARCHAR"),
+    **dict.fromkeys(Usage.__struct_fields__, "BIGINT"),
+    **dict.fromkeys(("cost_usd", "stated_usd", "saved_usd", "cache_saved_usd"), MONEY),
+    **dict.fromkeys(("lower_bound", "summed", "sampled", "failed", "escalated"), "BOOLEAN"),
+    "rate_id": "VARCHAR",
+}
+_DERIVED = {
+    "time": "make_timestamptz(time_us)",
+    "kind": "kind::VARCHAR",
+    "trace_id": TRACE_HEX,
+    "span_id": "lower(lpad(hex(span_id), 16, '0'))",
+    "labels": "to_json(labels)::VARCHAR",
+    "record_ids": "to_json(record_ids)::VARCHAR",
+}
+CHARGE_DIMENSIONS = ("provider", "model", "tool", "service", "environment", "workflow", "agent")
+
+
+def entries_query(selection: Selection, *, times_as_text: bool = False) -> tuple[str, dict[str, object]]:
+    condition, parameters = where(selection)
+    derived = _DERIVED | ({"time": f"strftime(make_timestamp(time_us), {ISO_TIME})"} if times_as_text else {})
+    columns = ", ".join(f"{derived.get(name, identifier(name))} AS {identifier(name)}" for name in ENTRY_COLUMNS)
+    return f"SELECT {columns} FROM entries WHERE {condition} ORDER BY time_us, entries.span_id", parameters
+
+
+def count_entries(transaction: Transaction, selection: Selection) -> int:
+    condition, parameters = where(selection)
+    return int(transaction.run(f"SELECT count(*) FROM entries WHERE {condition}", parameters)[0][0])
+
+
+def end_of_page(transaction: Transaction, selection: Selection, rows: int) -> int | None:
+    """A time that about so many entries precede, and at least one. None if there are no more than that."""
+    condition, parameters = where(selection)
+    first = f"SELECT time_us FROM entries WHERE {condition} ORDER BY time_us LIMIT {int(rows) + 1}"
+    count, start, end = transaction.run(f"SELECT count(*), min(time_us), max(time_us) FROM ({first})", parameters)[0]
+    return None if count <= rows else int(max(end, start + 1))
+
+
+def summed_charges(transaction: Transaction, selection: Selection, thresholds: Sequence[int]) -> list[tuple[Any, ...]]:
+    """The priced entries by UTC day, `CHARGE_DIMENSIONS`, rate card and the highest threshold that their input passed.
+
+    Each row goes on with the number of entries, their cost and the fields of Usage.
+    """
+    condition, parameters = where(selection)
+    passed = "".join(f" WHEN NOT summed AND input_tokens > {int(n)} THEN {int(n)}" for n in sorted(thresholds)[::-1])
+    sums = ", ".join(f"sum({name})" for name in Usage.__struct_fields__)
+    query = f"""SELECT make_timestamp(time_us)::DATE, {", ".join(CHARGE_DIMENSIONS)}, rate_id,
+        {f"CASE{passed} ELSE 0 END" if passed else "0::INTEGER"}, count(*), sum(cost_usd), {sums}
+        FROM entries WHERE {condition} AND cost_usd IS NOT NULL GROUP BY ALL ORDER BY ALL"""
+    return transaction.run(query, parameters)
