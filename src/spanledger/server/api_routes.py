@@ -20,6 +20,7 @@ from spanledger.server.responses import JSON, describe, failure, media_type
 S = TypeVar("S", bound=msgspec.Struct)
 
 _MOST_BYTES = MAX_BODY_BYTES * 3 // 2  # the largest OTLP request, in base64
+_JSON_LINES = ("application/x-ndjson", "application/jsonl")
 
 
 def api_routes(books: Books, bodies: Bodies) -> list[Route]:
@@ -28,7 +29,7 @@ def api_routes(books: Books, bodies: Bodies) -> list[Route]:
             query = _from_json(body, query_type) if body else from_parameters(request.query_params, query_type)
             return encode_json(operation.run(books, query))
 
-        if request.method == "POST" and media_type(request.headers) != JSON:
+        if request.method == "POST" and media_type(request.headers) not in (JSON, *_JSON_LINES):
             return failure(415, f"the content type must be {JSON}", request.headers)
         try:
             async with bodies.read(request, _MOST_BYTES) as body:
@@ -59,6 +60,8 @@ def from_parameters(parameters: QueryParams, query_type: type[S]) -> S:
 
 
 def _from_json(body: bytes, query_type: Any) -> Any:
+    if query_type is msgspec.Raw:  # the operation reads it
+        return msgspec.Raw(body)
     try:
         return msgspec.json.decode(body, type=query_type)
     except (ValueError, RecursionError) as error:
