@@ -5,14 +5,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from spanledger.audit.entries import Envelope, decode_envelope, leaf_data, open_body
+from spanledger.audit.entries import Envelope, leaf_data, open_body, read_envelope
 from spanledger.audit.file import DamagedLogError, LogFile, Row
 from spanledger.audit.keys import KeyChain
 from spanledger.audit.merkle import leaf_hash, verify_inclusion
 from spanledger.audit.notes import Checkpoint
-from spanledger.audit.search_keys import COLUMNS, keys_of
+from spanledger.audit.search_keys import COLUMNS, Keys, keys_of
 from spanledger.model.errors import BadInputError, NotFoundError
-from spanledger.model.record import Amendment, DecisionRecord, HumanReview, Record
+from spanledger.model.record import DecisionRecord, HumanReview, Record
 
 Status = Literal["intact", "erased", "failed"]
 
@@ -27,11 +27,12 @@ _NO_KEYS = (None,) * len(COLUMNS)
 
 def check_row(row: Row, envelope: Envelope) -> tuple[Record | None, str | None]:
     """The record, if there is one and it is as the envelope says, and what is wrong with the row."""
-    record, keys = None, _NO_KEYS
+    record: Record | None = None
+    keys: Keys = _NO_KEYS
     if row.has_body:
         if (record := open_body(envelope, row.salt, row.body)) is None:
             return None, BODY_ALTERED
-        keys = keys_of(record, envelope)  # type: ignore[assignment]
+        keys = keys_of(record, envelope)
     if row.keys != keys and (record is not None or envelope.commitment is None):
         edited = [name for name, found, right in zip(COLUMNS, row.keys, keys, strict=True) if found != right]
         return record, f"its search columns were altered: {', '.join(edited)}"
@@ -46,6 +47,7 @@ class Proved(Struct):
     envelope: Envelope
     record: Record | None  # None where it has no body, or not the right one
     row: Row
+    leaf: bytes
     proof: list[bytes]
 
 
@@ -78,7 +80,7 @@ def standing(records: Iterable[Record | None]) -> tuple[str | None, HumanReview 
     """The decision and the review that stand: of each, the one in the latest entry."""
     decision = review = None
     for record in records:
-        if isinstance(record, DecisionRecord | Amendment):
+        if record is not None:
             decision, review = record.decision or decision, record.human_review or review
     return decision, review
 
@@ -97,16 +99,14 @@ class Prover:
             raise DamagedLogError(f"the audit log is damaged: {error}. Run `spanledger audit verify`") from error
 
     def prove(self, row: Row) -> tuple[Proved | None, str | None]:
-        try:
-            envelope = decode_envelope(row.envelope)
-        except (ValueError, RecursionError):
+        if (envelope := read_envelope(row.envelope)) is None:
             return None, UNREADABLE
         size, root = self.checkpoint.size, self.checkpoint.root
-        proof = self.file.tree.inclusion_proof(row.idx, size)
-        if not verify_inclusion(leaf_hash(leaf_data(envelope, row.envelope)), row.idx, size, proof, root):
+        leaf, proof = leaf_data(envelope, row.envelope), self.file.tree.inclusion_proof(row.idx, size)
+        if not verify_inclusion(leaf_hash(leaf), row.idx, size, proof, root):
             return None, NOT_IN_TREE
         record, fault = check_row(row, envelope)
-        return Proved(envelope, record, row, proof), fault
+        return Proved(envelope, record, row, leaf, proof), fault
 
     def history(self, index: int) -> History:
         first = self.file.row(index)
@@ -132,7 +132,7 @@ class Prover:
         row = self.file.row_with_id(record_id)
         if row is None:
             raise no_such_record(record_id)
-        history = self.history(row.target if isinstance(row.target, int) else row.idx)
+        history = self.history(row.record_index)
         if not history.faults and all(each.envelope.id != record_id for each in history.entries):
             history.faults.append(f"entry {row.idx}: its look-up columns were altered")
         return history

@@ -5,31 +5,33 @@ good. The body is the record, and can be erased without changing a leaf. Fields 
 """
 
 from hashlib import sha256
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, json
+from msgspec import Meta, Struct, json
 
 from spanledger.model.record import Amendment, DecisionRecord, Record
 
 Kind = Literal["record", "amendment", "hold", "release", "tombstone", "key"]
 
+_Number = Annotated[int, Meta(ge=0, lt=2**53)]
+
 SALT_BYTES = 32
 _BODY_TAG = b"spanledger record v1\n"
 
 
-class Envelope(Struct, rename="camel", omit_defaults=True, kw_only=True, gc=False):
+class Envelope(Struct, rename="camel", omit_defaults=True, kw_only=True, forbid_unknown_fields=True, gc=False):
     by: str | None = None  # who wrote, held or erased
     commitment: str | None = None  # to the body, of a record or an amendment
     id: str | None = None  # the body's `recordId`
-    index: int
+    index: _Number
     key: str | None = None  # the new verifier key
     kind: Kind
-    latest_us: int  # the largest `occurred_us` before this entry, which shows that a period has no earlier leaf
-    logged_us: int
-    occurred_us: int | None  # of the decision that it is about, so that a period holds whole histories
+    latest_us: _Number  # the largest `occurred_us` before this entry, which shows that a period has no earlier leaf
+    logged_us: _Number
+    occurred_us: _Number | None  # of the decision that it is about, so that a period holds whole histories
     previous: str | None  # leaf hash
     reason: str | None = None
-    target: int | None = None  # the index of that decision's record
+    target: _Number | None = None  # the index of that decision's record
 
     @property
     def record_index(self) -> int:
@@ -48,6 +50,13 @@ decode_envelope = json.Decoder(Envelope).decode
 decode_leaf = json.Decoder(Leaf).decode
 decode_decision = json.Decoder(DecisionRecord).decode
 decode_amendment = json.Decoder(Amendment).decode
+
+
+def read_envelope(stored: bytes) -> Envelope | None:
+    try:
+        return decode_envelope(stored)
+    except (ValueError, RecursionError):
+        return None
 
 
 def leaf_data(envelope: Envelope, stored: bytes) -> bytes:

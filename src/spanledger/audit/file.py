@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import json
 
 from spanledger.audit import search_keys
+from spanledger.audit.entries import read_envelope
 from spanledger.audit.merkle import Tree
 from spanledger.model.errors import BadInputError, UnavailableError
 
@@ -31,6 +32,10 @@ class Row(NamedTuple):
     salt: bytes
     body: bytes
     keys: search_keys.Keys
+
+    @property
+    def record_index(self) -> int:
+        return self.target if isinstance(self.target, int) else self.idx
 
     @property
     def has_body(self) -> bool:
@@ -68,6 +73,10 @@ class LogFile:
 
     def rows_about(self, index: int) -> list[Row]:
         return list(self._rows("WHERE target = ? ORDER BY idx", index))
+
+    def has_tombstone(self, index: int) -> bool:
+        later = (read_envelope(row.envelope) for row in self.rows_about(index))
+        return any(envelope and envelope.kind == "tombstone" for envelope in later)
 
     def rows(self) -> Iterator[Row]:
         return self._rows("ORDER BY idx")

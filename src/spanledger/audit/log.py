@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from spanledger.audit.checking import History, Prover, no_such_record
-from spanledger.audit.entries import SALT_BYTES, Envelope, decode_envelope
-from spanledger.audit.file import LOG_NAME, LogFile, reading_file
+from spanledger.audit.entries import SALT_BYTES, Envelope, read_envelope
+from spanledger.audit.file import LOG_NAME, DamagedLogError, LogFile, reading_file
 from spanledger.audit.notes import Checkpoint, VerifierKey
 from spanledger.audit.search_keys import Criteria
 from spanledger.audit.submissions import Submission
@@ -96,7 +96,7 @@ def _repeated(commit: Commit, submission: Submission, result: Appended) -> int:
     assert row is not None
     if row.body == submission.body:
         result.repeated += 1
-    elif not row.has_body and _is_erased(commit.file, row.idx if row.target is None else row.target):
+    elif not row.has_body and commit.file.has_tombstone(row.record_index):
         result.erased += 1
     else:
         raise ConflictError(f"record {record_id} is in the log with other content, and the first stands")
@@ -112,11 +112,9 @@ def _amended(commit: Commit, amendment: Amendment) -> Envelope:
         raise BadInputError(f"amends: {amendment.amends} is itself a later entry. Name the record that it amends")
     if not row.has_body:
         raise ConflictError(f"amends: record {amendment.amends} has been erased")
-    return decode_envelope(row.envelope)
-
-
-def _is_erased(file: LogFile, index: int) -> bool:
-    return any(decode_envelope(row.envelope).kind == "tombstone" for row in file.rows_about(index))
+    if (envelope := read_envelope(row.envelope)) is None:
+        raise DamagedLogError(f"record {amendment.amends} is damaged. Run `spanledger audit verify`")
+    return envelope
 
 
 def hold(books: Books, ids: Sequence[str], reason: str | None, by: str | None = None, *, release: bool = False) -> int:

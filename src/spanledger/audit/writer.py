@@ -177,8 +177,8 @@ class Writer:
             raise DamagedLogError(f"{self._path} is not as its checkpoint says. Run `spanledger audit verify`")
         if last is None:
             return Head(frontier, None, 0, signer)
-        previous = leaf_hash(leaf_data(last.envelope, last.row.envelope)).hex()
-        return Head(frontier, previous, max(last.envelope.latest_us, last.envelope.occurred_us or 0), signer)
+        latest_us = max(last.envelope.latest_us, last.envelope.occurred_us or 0)
+        return Head(frontier, leaf_hash(last.leaf).hex(), latest_us, signer)
 
 
 def _create(path: Path, key_file: Path, origin: str | None) -> None:

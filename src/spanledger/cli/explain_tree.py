@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
+from spanledger.cli.audit_views import print_records
 from spanledger.cli.output import counted, print_table, printable, say
 from spanledger.cli.report_table import cost_text, total_notes
 from spanledger.model.money import plain
@@ -36,6 +37,11 @@ def print_explanation(run: Explanation) -> None:
     print_table(["agent", "calls", "tools", "input", "output", "cost"], rows, footer=["total", *_figures(run.total)])
     if notes := list(total_notes(run.total)):
         say("\n" + "\n".join(notes))
+    if run.records:
+        say("\nDecisions", "bold")
+        print_records(run.records)
+    for record_id in run.missing_records:
+        say(f"\nA span names record {printable(record_id)}, which is missing from the audit log.", "yellow")
 
 
 def _figures(totals: Totals) -> list[str]:

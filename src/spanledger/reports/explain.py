@@ -22,6 +22,7 @@ from spanledger.model.selection import Condition, Selection
 from spanledger.model.span import Context, Role
 from spanledger.model.usage import Usage
 from spanledger.prices import Line, RateCard
+from spanledger.reports.decisions import DecisionRow, decisions_of_run
 from spanledger.reports.report import REPORTED_KINDS
 from spanledger.reports.totals import MEASURED, Totals, add_up, totals_of
 from spanledger.store.entries import entries_of_traces, read_rates
@@ -78,6 +79,8 @@ class Explanation(Struct):
     agents: list[AgentTotals]
     total: Totals
     rates: dict[str, RateCard]
+    records: list[DecisionRow]
+    missing_records: list[str]  # named by a span, and not in the audit log
 
 
 def parse_trace_id(text: str) -> str:
@@ -92,7 +95,9 @@ def explain_trace(books: Books, typed_id: str) -> Explanation:
     with books.reading() as transaction:
         own = load_traces(books.store, transaction, {trace_id})
         if not own:
-            raise NotFoundError(f"no trace {trace_id} is in this ledger. `report --by run` lists them")
+            ids = ", ".join(row.record_id for row in decisions_of_run(books, trace_id, [])[0][:20])
+            hint = f"`audit show` has its decisions: {ids}" if ids else "`report --by run` lists them"
+            raise NotFoundError(f"no trace {trace_id} is in this ledger. {hint}")
         neighbours, _ = load_neighbours(books.store, transaction, own, set(), spans_of(own))
         first, last = start_times_us(spans_of(own | neighbours))
         entries = entries_of_traces(transaction, own, (first, last))
@@ -105,6 +110,8 @@ def explain_trace(books: Books, typed_id: str) -> Explanation:
     started_us = min(node.span.start_ns for node in nodes) // 1000
     spans = _Explainer(counting, entries, rates, started_us).explain(nodes)
     agents = [AgentTotals(row[0], totals_of(row[1:])) for row in by_agent]
+    named = dict.fromkeys(record_id for entry in entries for record_id in entry.record_ids)
+    records, missing = decisions_of_run(books, trace_id, list(named))
     return Explanation(
         trace_id=trace_id,
         started=from_us(started_us),
@@ -114,6 +121,8 @@ def explain_trace(books: Books, typed_id: str) -> Explanation:
         agents=sorted(agents, key=lambda row: (-row.totals.cost_usd, row.agent or "")),
         total=add_up(by_agent),
         rates=rates,
+        records=records,
+        missing_records=missing,
     )
 
 

@@ -21,6 +21,13 @@ class Period(Struct, frozen=True):
         first = start.replace(year=start.year + years, month=month + 1, day=1)
         return first + timedelta(self.days + min(start.day - 1, calendar.monthrange(first.year, first.month)[1]))
 
+    def latest_start(self, now: datetime) -> datetime:
+        """Whatever started before this has run its course."""
+        start = now - timedelta(self.fewest_days)
+        while self.after(start) > now:
+            start -= timedelta(1)
+        return start
+
     @property
     def fewest_days(self) -> int:
         return self.days + max(0, self.months * 365 // 12 - 4)

@@ -1,0 +1,133 @@
+from io import BytesIO
+from itertools import islice
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct
+
+from spanledger.api.operation import Nothing, operation
+from spanledger.audit import log
+from spanledger.audit.search_keys import Criteria
+from spanledger.audit.submissions import read_submissions
+from spanledger.books import Books
+from spanledger.model.errors import BadInputError, NotFoundError
+from spanledger.model.record import record_schema
+from spanledger.reports import decisions
+from spanledger.reports.decisions import Decision, Found, MissingRecord, RecordFilter, SearchQuery
+
+_MOST_MISSING_LISTED = 10_000
+
+Short = Annotated[str, Meta(max_length=500)]  # it stays in the log for good
+
+
+class ShowQuery(Struct, forbid_unknown_fields=True):
+    record_id: str
+
+
+class Change(Struct, forbid_unknown_fields=True):
+    record_ids: list[str]
+    reason: Short | None = None
+    by: Short | None = None
+
+
+class Changed(Struct):
+    changed: int  # the others were in that state already
+
+
+class Rotation(Struct, forbid_unknown_fields=True):
+    replaces: str  # the current verifier key
+    lost: bool = False
+    by: Short | None = None
+
+
+class Key(Struct):
+    key: str
+
+
+class SignedCheckpoint(Struct):
+    checkpoint: str
+
+
+class ExportQuery(RecordFilter):
+    record_ids: list[str] = []  # noqa: RUF012
+    checkpoint_sizes: list[int] = []  # noqa: RUF012
+
+
+class Bundle(Struct):
+    records: int
+    zip: bytes
+
+
+class Missing(Struct):
+    count: int
+    records: list[MissingRecord]
+
+
+@operation("/api/records", "ingest")
+def add(books: Books, query: Raw) -> log.Appended:
+    """The body is read as it came, because a decoder would hide duplicate keys."""
+    return log.append(books, read_submissions(bytes(query)))
+
+
+@operation("/api/records/schema", "read")
+def schema(books: Books, query: Nothing) -> dict[str, Any]:
+    return record_schema()
+
+
+@operation("/api/audit/show", "read")
+def show(books: Books, query: ShowQuery) -> Decision:
+    return decisions.show_decision(books, query.record_id)
+
+
+@operation("/api/audit/search", "read")
+def search(books: Books, query: SearchQuery) -> Found:
+    return decisions.search_decisions(books, query)
+
+
+@operation("/api/audit/missing", "read")
+def missing(books: Books, query: Nothing) -> Missing:
+    found = decisions.missing_records(books)
+    listed = list(islice(found, _MOST_MISSING_LISTED))
+    return Missing(len(listed) + sum(1 for _ in found), listed)
+
+
+@operation("/api/audit/key", "read")
+def key(books: Books, query: Nothing) -> Key:
+    return Key(str(log.verifier_key(books)))
+
+
+@operation("/api/audit/key/rotate", "admin")
+def rotate(books: Books, query: Rotation) -> Key:
+    return Key(str(log.rotate_key(books, query.replaces, query.by, lost=query.lost)))
+
+
+@operation("/api/audit/checkpoint", "read")
+def checkpoint(books: Books, query: Nothing) -> SignedCheckpoint:
+    return SignedCheckpoint(log.hand_out_checkpoint(books).note)
+
+
+@operation("/api/audit/export", "read")
+def export(books: Books, query: ExportQuery) -> Bundle:
+    from spanledger.audit.bundle import write_bundle
+
+    criteria, output = decisions.criteria_of(books, query), BytesIO()
+    if query.record_ids and criteria != Criteria():
+        raise BadInputError("give record ids or filters, not both")
+    with log.reading_log(books) as file:
+        if file is None:
+            raise NotFoundError("the audit log has no records yet")
+        return Bundle(write_bundle(file, output, query.record_ids, criteria, query.checkpoint_sizes), output.getvalue())
+
+
+@operation("/api/audit/hold", "admin")
+def hold(books: Books, query: Change) -> Changed:
+    return Changed(log.hold(books, query.record_ids, query.reason, query.by))
+
+
+@operation("/api/audit/release", "admin")
+def release(books: Books, query: Change) -> Changed:
+    return Changed(log.hold(books, query.record_ids, query.reason, query.by, release=True))
+
+
+@operation("/api/audit/erase", "admin")
+def erase(books: Books, query: Change) -> Changed:
+    return Changed(log.erase(books, query.record_ids, query.reason, query.by))

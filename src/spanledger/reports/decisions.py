@@ -1,0 +1,171 @@
+"""Decisions for people: a record with its history, proof and cost, and searches. All of it from proved bytes."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, to_builtins
+
+from spanledger.audit.checking import History, Proved, Prover, Status, no_such_record, standing
+from spanledger.audit.entries import Kind
+from spanledger.audit.log import expiry_of, reading_log
+from spanledger.audit.notes import format_proof
+from spanledger.audit.search_keys import Criteria
+from spanledger.books import Books
+from spanledger.model.errors import BadInputError
+from spanledger.model.periods import from_us, parse_moment, time_zone, to_us
+from spanledger.model.record import HumanReview
+from spanledger.model.selection import Condition, Selection
+from spanledger.reports.report import REPORTED_KINDS
+from spanledger.reports.totals import MEASURED, Totals, totals_of
+from spanledger.store.query import aggregate
+from spanledger.store.record_links import record_links, trace_naming
+
+
+class RecordFilter(Struct, kw_only=True, forbid_unknown_fields=True):
+    task: str | None = None
+    agent: str | None = None
+    version: str | None = None
+    decision: str | None = None  # as first made, or as corrected
+    reviewer: str | None = None
+    since: str | None = None  # by `occurredAt`
+    until: str | None = None  # not included
+    tz: str | None = None
+
+
+class SearchQuery(RecordFilter):
+    limit: Annotated[int, Meta(ge=0, le=10**9)] = 100  # 0 is all
+    offset: Annotated[int, Meta(ge=0, le=10**12)] = 0
+
+
+class DecisionRow(Struct, kw_only=True):
+    """Of a record that is erased or fails its proof, only what can still be proved is filled in."""
+
+    record_id: str
+    index: int
+    status: Status
+    occurred_at: datetime | None = None
+    task: str | None = None
+    agent: str | None = None
+    version: str | None = None
+    decision: str | None = None  # that stands, as does the review
+    first_decision: str | None = None
+    review: HumanReview | None = None
+    on_hold: bool = False
+    trace_id: str | None = None
+    faults: list[str] = []
+
+
+class Found(Struct):
+    records: list[DecisionRow]  # the latest decision first
+    more: bool
+
+
+class LoggedEntry(Struct):
+    index: int
+    kind: Kind
+    logged_at: datetime
+    by: str | None
+    reason: str | None
+    record: dict[str, Any] | None  # with its `chain`
+
+
+class Decision(DecisionRow, kw_only=True):
+    entries: list[LoggedEntry]  # the record's own, then the later ones
+    expires_at: datetime | None
+    log_size: int
+    key: str
+    proof: str | None  # in the tlog-proof format
+    leaf: str | None  # the data that it proves
+    cost: Totals | None  # of the run; None where the ledger has no entries of it
+
+
+class MissingRecord(Struct):
+    record_id: str
+    trace_id: str
+    time: datetime
+
+
+def criteria_of(books: Books, wanted: RecordFilter) -> Criteria:
+    zone = time_zone(wanted.tz or books.settings.time_zone)
+    since = to_us(parse_moment(wanted.since, zone, "since")) if wanted.since else None
+    until = to_us(parse_moment(wanted.until, zone, "until")) if wanted.until else None
+    if since is not None and until is not None and until <= since:
+        raise BadInputError(f"until ({wanted.until}) is not included, so it must be after since ({wanted.since})")
+    texts = {name: getattr(wanted, name) or None for name in ("task", "agent", "version", "decision", "reviewer")}
+    return Criteria(**texts, since_us=since, until_us=until)
+
+
+def search_decisions(books: Books, query: SearchQuery) -> Found:
+    criteria = criteria_of(books, query)
+    with reading_log(books) as file:
+        if file is None:
+            return Found([], False)
+        prover = Prover(file)
+        indexes = file.matching(criteria, query.limit + 1 if query.limit else None, query.offset)
+        page = indexes[: query.limit or None]
+        return Found([DecisionRow(**_fields(prover.history(index))) for index in page], len(page) < len(indexes))
+
+
+def show_decision(books: Books, record_id: str) -> Decision:
+    with reading_log(books) as file:
+        if file is None:
+            raise no_such_record(record_id)
+        prover = Prover(file)
+        history = prover.find(record_id)
+    fields, record = _fields(history), history.record
+    own = next((each for each in history.entries if each.envelope.index == history.index), None)
+    with books.reading() as transaction:
+        fields["trace_id"] = trace_id = fields.get("trace_id") or trace_naming(transaction, history.record_id)
+        run = Selection(conditions=(Condition("run", (trace_id,)),), kinds=REPORTED_KINDS)
+        rows = aggregate(transaction, run, ["run"], MEASURED) if trace_id else []
+    return Decision(
+        **fields,
+        entries=[_logged(each) for each in history.entries],
+        expires_at=expiry_of(record, books.settings.retention.class_periods()) if record else None,
+        log_size=prover.checkpoint.size,
+        key=str(prover.keys.current),
+        proof=format_proof(history.index, own.proof, prover.checkpoint) if own else None,
+        leaf=own.leaf.decode() if own else None,
+        cost=totals_of(rows[0][1:]) if rows else None,
+    )
+
+
+def decisions_of_run(books: Books, trace_id: str, named: list[str]) -> tuple[list[DecisionRow], list[str]]:
+    """The records that name the trace or that its spans name, and the named ones that the log lacks."""
+    with reading_log(books) as file:
+        if file is None:
+            return [], named
+        rows = {record_id: file.row_with_id(record_id) for record_id in named}
+        indexes = {row.record_index for row in rows.values() if row} | set(file.matching(Criteria(trace_id=trace_id)))
+        histories = map(Prover(file).history, sorted(indexes)) if indexes else ()
+        return [DecisionRow(**_fields(each)) for each in histories], [name for name in named if rows[name] is None]
+
+
+def missing_records(books: Books) -> Iterator[MissingRecord]:
+    """Records that spans name, and that never reached the log."""
+    with books.reading() as transaction, reading_log(books) as file:
+        for links in record_links(transaction):
+            known = file.known_ids([record_id for record_id, _, _ in links]) if file else set()
+            for record_id, trace_id, time_us in links:
+                if record_id not in known:
+                    yield MissingRecord(record_id, trace_id, from_us(time_us))
+
+
+def _fields(history: History) -> dict[str, Any]:
+    fields: dict[str, Any] = {"record_id": history.record_id, "index": history.index, "status": history.status}
+    fields |= {"on_hold": history.hold is not None, "faults": history.faults}
+    if history.entries and (occurred_us := history.entries[0].envelope.occurred_us) is not None:
+        fields["occurred_at"] = from_us(occurred_us)
+    if record := history.record:
+        fields["decision"], fields["review"] = standing(each.record for each in history.entries)
+        fields |= {"task": record.task_ref, "agent": record.agent_id.name, "version": record.agent_id.version}
+        fields |= {"first_decision": record.decision, "trace_id": record.trace_id and record.trace_id.lower()}
+    return fields
+
+
+def _logged(entry: Proved) -> LoggedEntry:
+    envelope = entry.envelope
+    chain = {"index": envelope.index, "previous": envelope.previous}
+    record = to_builtins(entry.record) | {"chain": chain} if entry.record else None
+    return LoggedEntry(envelope.index, envelope.kind, from_us(envelope.logged_us), envelope.by, envelope.reason, record)
