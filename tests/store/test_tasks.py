@@ -1,5 +1,7 @@
 from decimal import Decimal
 
+import pytest
+
 from spanledger.model.selection import Condition, Selection
 from spanledger.store.tasks import TaskCounts, count_tasks, task_costs
 from tests.support import agent, chat, send, span
@@ -57,3 +59,13 @@ def test_no_entries_and_no_price_are_not_a_cost_of_zero(books):
     with books.reading() as transaction:
         cost = task_costs(transaction, Selection())[()]
     assert (cost.counts.tasks, cost.per_task_usd, cost.calls_left_out) == (1, None, 1)
+
+
+@pytest.mark.parametrize("agents", [63, 64])
+def test_few_and_many_groups_are_counted_alike(books, agents):
+    spans = [agent(f"a{n}", task(f"T{n // 2}", ("failure", "success")[n % 2]), trace=n + 1, after=n) for n in range(agents)]
+    send(books, *spans, agent("a0", trace=999))
+    found = counts(books, ["agent"])
+    assert found[()] == TaskCounts(33, agents // 2, agents % 2)
+    assert (found["a0",], found["a1",], len(found)) == (TaskCounts(2, 1, 0), TaskCounts(1, 1, 0), agents + 1)
+    assert counts(books, ["run"], conditions=(Condition("task", ("T0",)),))[()] == TaskCounts(1, 1, 0)

@@ -56,21 +56,26 @@ def _print_lines(statement: Statement) -> None:
             amount, currency, "unknown" if partial else "no data"
         )
         rows.append(
-            [name, text, "" if share is None else f"{share:.1%}", *beside(amount, before and before.lines[line])]
+            [
+                name,
+                text,
+                "" if share is None else f"{share:.1%}",
+                *beside(amount, before.lines[line] if before else None),
+            ]
         )
     total = _amount(statement.total, currency, "no data")
-    footer = ["total", total, "", *beside(statement.total, before and before.total)]
+    footer = ["total", total, "", *beside(statement.total, before.total if before else None)]
     header = ["line", statement.month, "share", *([before.month, "change"] if before else [])]
     print_table(header, rows, footer=footer)
     if statement.tasks:
         say()
         for count, noun, cost, earlier in (
-            (statement.tasks, "task", statement.cost_per_task, before and before.cost_per_task),
+            (statement.tasks, "task", statement.cost_per_task, before.cost_per_task if before else None),
             (
                 statement.successful_tasks,
                 "successful task",
                 statement.cost_per_successful_task,
-                before and before.cost_per_successful_task,
+                before.cost_per_successful_task if before else None,
             ),
         ):
             if cost is not None:
@@ -108,7 +113,7 @@ def _print_rows(statement: Statement, limit: int | None) -> None:
 
     whole = Figures(
         total=statement.total,
-        previous_total=before and before.total,
+        previous_total=before.total if before else None,
         tasks=statement.tasks,
         cost_per_task=statement.cost_per_task,
         cost_per_successful_task=statement.cost_per_successful_task,

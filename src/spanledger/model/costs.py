@@ -90,7 +90,7 @@ class DatedRates:
         if source == target:
             return Decimal(1)
         rate = self._in_force(frozenset([source, target]), day)
-        return rate and (rate.rate if rate.unit == source else 1 / rate.rate)
+        return None if rate is None else rate.rate if rate.unit == source else 1 / rate.rate
 
     def _in_force(self, subject: frozenset[str], day: date) -> DatedRate | None:
         history = self._histories.get(subject, [])

@@ -63,7 +63,7 @@ def read_table(
     else:
         text = _text(parquet_as_csv(body, MOST_ROWS) if body.startswith(b"PAR1") else body, encoding)
         readings = [(None, partial(_csv_rows, text, separator)) for separator in _SEPARATORS]
-    found = [(header, name, rows) for name, rows in readings if (header := _find_header(rows(), known))]
+    found = [(best, name, rows) for name, rows in readings if (best := _find_header(rows(), known))]
     if not found:
         raise BadInputError("the file is empty")
     (score, line, header), name, rows = max(found, key=lambda each: (each[0][0], len(each[0][2])))

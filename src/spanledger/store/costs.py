@@ -43,7 +43,8 @@ def rows_in_common(transaction: Transaction, record: CostImport, rows: Sequence[
         return {}
     with transaction.rows(rows, _ROW) as table:
         query = f"""SELECT import_id, count(*) FROM cost_rows
-            WHERE {_TOUCHES_DAYS} AND hash({_COLUMNS}) IN (SELECT hash({_COLUMNS}) FROM {table}) GROUP BY 1 ORDER BY 1"""
+            WHERE {_TOUCHES_DAYS} AND hash({_COLUMNS}) IN (SELECT hash({_COLUMNS}) FROM {table})
+            GROUP BY 1 ORDER BY 1"""
         return dict(transaction.run(query, days))
 
 

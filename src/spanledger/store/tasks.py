@@ -17,6 +17,8 @@ Group = tuple[str | None, ...]
 
 # One number that orders outcomes by their end, and whose last bit is the outcome.
 _VERDICT = "(time_us + duration_us) * 2 + (outcome = 'success')::BIGINT"
+_FIGURES = "sum(tasks), sum(tasks * success), sum(tasks * (1 - success))"
+_BITS = 63
 
 
 class TaskCounts(Struct, frozen=True, gc=False):
@@ -64,33 +66,62 @@ def count_tasks(transaction: Transaction, selection: Selection, by: Sequence[str
     """For each group, and under `()` for all of them. A task counts once in every group that worked on it."""
     groupings = [grouping(transaction, selection, name) for name in by]
     keys = "".join(f"key{number}, " for number in range(len(by)))
-    named_keys = "".join(f"{sql} AS key{number}, " for number, (sql, _) in enumerate(groupings))
-    chosen, parameters = where(selection)
-    period, _ = where(Selection(selection.since_us, selection.until_us))
-    figures = "count(*), count_if(verdict & 1 = 1), count_if(verdict & 1 = 0)"
-    # Entries that a filter leaves out still tell the outcome.
-    sql = f"""
-        WITH parts AS MATERIALIZED (
-            SELECT {named_keys} task, CASE WHEN task IS NULL THEN trace_id END AS run,
-                bool_or({chosen}) AS chosen, max({_VERDICT}) AS verdict
-            FROM entries WHERE {period} GROUP BY ALL),
-        adopted AS (
-            SELECT trace_id AS run, min(task) AS task FROM entries
-            WHERE {period} AND task IS NOT NULL AND trace_id IN (SELECT run FROM parts WHERE run IS NOT NULL)
-            GROUP BY ALL),
-        named AS MATERIALIZED (
-            SELECT {keys} coalesce(parts.task, adopted.task, run::VARCHAR) AS task, chosen, verdict
-            FROM parts LEFT JOIN adopted USING (run)),
-        tasks AS MATERIALIZED (
-            SELECT task, max(verdict) AS verdict FROM named GROUP BY task HAVING bool_or(chosen))
-        SELECT true, {"NULL, " * len(by)} {figures} FROM tasks"""
-    if by:
-        sql += f"""
-        UNION ALL SELECT false, {keys} {figures}
-        FROM (SELECT DISTINCT {keys} task FROM named WHERE chosen) JOIN tasks USING (task) GROUP BY ALL"""
+    work, parameters = _work(transaction, selection, [sql for sql, _ in groupings])
+    if not by:
+        sql = f"""SELECT true, {_FIGURES} FROM (
+            SELECT max(verdict) & 1 AS success, 1 AS tasks FROM ({work}) GROUP BY task, run HAVING bool_or(chosen))"""
+    else:
+        chosen, _ = where(selection)
+        named = ", ".join(f"{sql} AS key{number}" for number, (sql, _) in enumerate(groupings))
+        groups = f"SELECT DISTINCT {named} FROM entries WHERE {chosen}"
+        few = transaction.run(f"SELECT count(*) FROM ({groups})", parameters)[0][0] <= _BITS
+        sql = _in_few_groups(work, groups, len(by)) if few else _in_many_groups(work, keys)
+        sql += f"""SELECT true, {"NULL, " * len(by)} {_FIGURES} FROM overall
+            UNION ALL SELECT false, {keys} {_FIGURES} FROM grouped GROUP BY ALL"""
     counts: dict[Group, TaskCounts] = {}
     for is_total, *values, tasks, successful, failed in transaction.run(sql, parameters):
         names = () if is_total else zip(values, groupings, strict=True)
         group = tuple(name_of(value) if name_of else value for value, (_, name_of) in names)
-        counts[group] = TaskCounts(tasks, successful or 0, failed or 0)
+        counts[group] = TaskCounts(tasks or 0, successful or 0, failed or 0)
     return counts
+
+
+def _work(transaction: Transaction, selection: Selection, keys: Sequence[str]) -> tuple[str, dict[str, object]]:
+    """The period's entries, each with its task or else its run. Those that a filter leaves out still tell outcomes."""
+    chosen, parameters = where(selection)
+    period, _ = where(Selection(selection.since_us, selection.until_us))
+    entries = f"entries WHERE {period}"
+    named, total = transaction.run(f"SELECT count(task), count(*) FROM {entries}")[0]
+    task = "task"
+    if 0 < named < total:
+        task = "coalesce(task, task_of_run)"
+        entries = f"""entries LEFT JOIN (
+            SELECT trace_id, min(task) AS task_of_run FROM {entries} GROUP BY trace_id
+            HAVING count(task) BETWEEN 1 AND count(*) - 1) USING (trace_id) WHERE {period}"""
+    run = f"CASE WHEN {task} IS NULL THEN trace_id END" if named < total else "false"
+    groups = "".join(f"{sql} AS key{number}, " for number, sql in enumerate(keys))
+    columns = f"{groups} {task} AS task, {run} AS run, {chosen} AS chosen, {_VERDICT} AS verdict"
+    return f"SELECT {columns} FROM {entries}", parameters
+
+
+def _in_few_groups(work: str, groups: str, dimensions: int) -> str:
+    """With a bit for each group, one row a task is enough, which is several times faster than a row for each pair."""
+    same = " AND ".join(f"work.key{number} IS NOT DISTINCT FROM bits.key{number}" for number in range(dimensions))
+    return f"""
+        WITH bits AS MATERIALIZED (SELECT *, 1::UBIGINT << (row_number() OVER () - 1)::UBIGINT AS flag FROM ({groups})),
+        overall AS MATERIALIZED (
+            SELECT flags, success, count(*) AS tasks FROM (
+                SELECT bit_or(CASE WHEN chosen THEN flag END) AS flags, max(verdict) & 1 AS success
+                FROM ({work}) AS work LEFT JOIN bits ON {same} GROUP BY task, run)
+            WHERE flags IS NOT NULL GROUP BY ALL),
+        grouped AS (FROM overall JOIN bits ON flags & flag > 0)"""
+
+
+def _in_many_groups(work: str, keys: str) -> str:
+    return f"""
+        WITH pairs AS MATERIALIZED (
+            SELECT {keys} coalesce(task, run::VARCHAR) AS name, bool_or(chosen) AS chosen, max(verdict) AS verdict
+            FROM ({work}) GROUP BY {keys} task, run),
+        overall AS MATERIALIZED (
+            SELECT name, max(verdict) & 1 AS success, 1 AS tasks FROM pairs GROUP BY name HAVING bool_or(chosen)),
+        grouped AS (FROM pairs JOIN overall USING (name) WHERE chosen)"""

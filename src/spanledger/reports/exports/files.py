@@ -118,16 +118,16 @@ def _entries_workbook(transaction: Transaction, selection: Selection) -> tuple[b
 
 def _statement_sheets(statement: Statement) -> dict[str, Sheet]:
     before, changed = statement.previous, statement.adjustments
-    summary: list[list[object]] = [
-        [line, "no data" if (amount := statement.lines[line]) is None else amount, statement.shares[line]]
-        + [before and before.lines[line], changed and changed.lines[line], statement.rules[line]]
-        for line in LINES
-    ]
+    summary: list[list[object]] = []
+    for line in LINES:
+        amount = "no data" if statement.lines[line] is None else statement.lines[line]
+        others = before and before.lines[line], changed and changed.lines[line]
+        summary.append([line, amount, statement.shares[line], *others, statement.rules[line]])
     summary += [["total", statement.total, None, before and before.total, changed and changed.total], []]
     for name in ("tasks", "successful_tasks", "cost_per_task", "cost_per_successful_task"):
         summary.append([name.replace("_", " "), getattr(statement, name), None, before and getattr(before, name)])
     state = f"Closed on {statement.closed_at:%Y-%m-%d}." if statement.closed_at else "The month is open."
-    summary += [[], *([note] for note in (state, *statement.notes))]
+    summary += [[note] for note in (None, state, *statement.notes)]
     header = ["line", f"{statement.month} ({statement.currency})", "share", "month before", "adjustments", "split"]
     sheets: dict[str, Sheet] = {"lines": (header, summary), "rows": flat_rows(statement)}
     if changed and changed.rows:

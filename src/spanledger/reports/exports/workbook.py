@@ -9,7 +9,7 @@ Sheet = tuple[Sequence[str], Iterable[Sequence[object]]]
 
 
 def workbook(sheets: Mapping[str, Sheet]) -> bytes:
-    from xlsxwriter import Workbook
+    from xlsxwriter import Workbook  # type: ignore[import-untyped]
 
     target = io.BytesIO()
     with Workbook(target, {"constant_memory": True}) as book:

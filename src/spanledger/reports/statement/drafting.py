@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from decimal import ROUND_HALF_EVEN, Context, Decimal, localcontext
 from functools import cache
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from spanledger.books import Books
 from spanledger.model.costs import LINES, USD, FileLine, Line, money
 from spanledger.model.money import ZERO, plain
 from spanledger.reports.statement.month import Month
 from spanledger.reports.statement.reviews import reviews_around, runs_awaiting_review, split_reviews
-from spanledger.reports.statement.shapes import Figures, LeftOut, Lines, Row, Statement, Unallocated, total_of
+from spanledger.reports.statement.shapes import Figures, LeftOut, Lines, Row, Statement, Unallocated, row_of, total_of
 from spanledger.reports.statement.splitting import CENT, Group, Names, Split, usage_by_key
 from spanledger.store.bookings import booked_between, estimated_providers, reconciled_days
 from spanledger.store.costs import summed_rows
@@ -73,7 +73,7 @@ class _Draft:
             inference_status="reconciled" if self._is_reconciled() else "estimate",
             booked=self._booked and self._booked.quantize(CENT),
             left_out=LeftOut(
-                **{name: self._left_out[name] for name in _LEFT_OUT},  # type: ignore[arg-type]
+                **{name: self._left_out[name] for name in _LEFT_OUT},
                 runs_awaiting_review=runs_awaiting_review(transaction, month, reviews),
                 minutes_without_rate={line: round(sum_, 2) for line, sum_ in month.minutes_without_rate.items()},
             ),
@@ -168,7 +168,7 @@ class _Draft:
                 calls_left_out=left_out,
             )
             names = dict.fromkeys(self._by, "unallocated") if group is None else dict(zip(self._by, group, strict=True))
-            rows.append({**names, **asdict(figures), **cells})
+            rows.append(row_of(names, figures, cells))
         return sorted(rows, key=lambda row: (row["kind"] != "group", -(row["total"] or 0)))
 
 
@@ -213,14 +213,15 @@ def _notes(statement: Statement, tasks: TaskCounts) -> Iterator[str]:
         if left_out.sampled_calls:
             yield "Traces are sampled: the calls of those that were dropped are left out."
     if left_out.runs_awaiting_review:
-        yield f"Review leaves out {_counted(left_out.runs_awaiting_review, 'run')} handed to a human, with no minutes yet."
+        runs = _counted(left_out.runs_awaiting_review, "run")
+        yield f"Review leaves out {runs} handed to a human, with no minutes yet."
     for line, minutes in left_out.minutes_without_rate.items():
         yield (
             f"{line.capitalize()} leaves out {plain(minutes)} minutes with no hourly rate: "
             f"spanledger costs rates set {line} RATE --from {statement.month}-01"
         )
     if unknown := tasks.tasks - tasks.successful - tasks.failed:
-        yield f"No outcome is stated for {_counted(unknown, 'task')} of {tasks.tasks:,}, so not counted as successful."
+        yield f"Tasks that state no outcome ({unknown:,} of {tasks.tasks:,}) do not count as successful."
 
 
 def _counted(count: int, noun: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field, json
 from msgspec.structs import asdict
@@ -24,6 +24,7 @@ from spanledger.reports.statement.shapes import (
     Statement,
     Summary,
     figures_of,
+    row_of,
     total_of,
 )
 from spanledger.store import costs
@@ -184,8 +185,8 @@ def _changed_rows(sent: Statement, now: Statement) -> list[Row]:
     return sorted(rows, key=lambda row: -abs(row["total"]))
 
 
-def _row(names: dict[str, str | None], kind: str | None, lines: Lines) -> Row:
-    return {**names, **asdict(Figures()), "kind": kind, **lines, "total": total_of(lines.values())}  # type: ignore[dict-item]
+def _row(names: dict[str, str | None], kind: Any, lines: Lines) -> Row:
+    return row_of(names, Figures(kind=kind, total=total_of(lines.values())), lines)
 
 
 def _renamed(statement: Statement, names: list[str]) -> Statement:

@@ -1,12 +1,12 @@
 """What a statement holds. A closed month keeps it as JSON, so these fields are a stored format."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
 
 from msgspec import Struct, convert
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from spanledger.model.costs import Line
 
@@ -79,6 +79,12 @@ class Statement(Summary, kw_only=True):
     unallocated: list[Unallocated]  # the largest parts of that row
     rules: dict[Line, str]
     notes: list[str]
+
+
+def row_of(names: Mapping[str, str | None], figures: Figures, lines: Lines) -> Row:
+    row: Row = {**names, **asdict(figures)}
+    row.update(lines.items())
+    return row
 
 
 def figures_of(row: Row) -> Figures:

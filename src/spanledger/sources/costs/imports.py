@@ -8,19 +8,19 @@ from decimal import Decimal
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, json
-from msgspec.structs import astuple
+from xxhash import xxh3_128_intdigest
 
 from spanledger.books import Books
 from spanledger.model.costs import USD, CostImport, CostRow, DatedRates, FileLine, MissingRateError
 from spanledger.model.errors import BadInputError, ConflictError, NotFoundError
-from spanledger.model.money import ZERO
+from spanledger.model.money import ZERO, plain
 from spanledger.model.periods import time_zone
 from spanledger.sources.costs.reader import CostFile, ReadOptions, read_cost_file
 from spanledger.store import costs
 from spanledger.store.database import Transaction
 
 _SAMPLE_ROWS = 10
-_encode_row = json.Encoder(decimal_format=lambda number: str(number.normalize())).encode
+_encode_row = json.Encoder(decimal_format=plain).encode
 
 
 class Upload(ReadOptions):
@@ -122,7 +122,7 @@ def _record(upload: Upload, line: FileLine, rows: Sequence[CostRow]) -> CostImpo
             minutes += row.minutes or ZERO
     # Another sheet of the same workbook is another import.
     part = json.encode([line, (upload.sheet or "").casefold()])
-    digest = hashlib.sha256(b"\n".join(sorted(map(_encode_row, map(astuple, rows))))).hexdigest()
+    digest = f"{sum(map(xxh3_128_intdigest, map(_encode_row, rows))):x}"
     return CostImport(
         id=hashlib.sha256(part + upload.body).hexdigest()[:12],
         line=line,
