@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from spanledger.dialects import Reader
 from spanledger.ledger.expiry import expire_oldest
+from spanledger.ledger.forget import Forgetter
 from spanledger.ledger.intake import Intake
 from spanledger.ledger.price_file import PriceFile
 from spanledger.ledger.readers import Readers
@@ -37,7 +38,8 @@ class Books:
             self.settler = Settler(self.store, self.prices)
             stack.callback(self.settler.stop)
             stack.callback(readers.close)
-            self.intake = Intake(self.store.journal, self.settler, readers)
+            self.forgetter = Forgetter(self.store, self.settler)
+            self.intake = Intake(self.store.journal, self.settler, readers, self.forgetter)
             self._open = stack.pop_all()
 
     def __enter__(self) -> Self:

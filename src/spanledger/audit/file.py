@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -93,6 +93,12 @@ class LogFile:
         condition, parameters = search_keys.condition(criteria)
         query = f"SELECT idx FROM search WHERE {condition} ORDER BY occurred_us DESC, idx DESC LIMIT ? OFFSET ?"
         return [index for (index,) in self.run(query, *parameters, -1 if limit is None else limit, offset)]
+
+    def records_naming(self, values: Iterable[str]) -> list[str]:
+        query = """SELECT id FROM entries WHERE idx IN (
+                       SELECT coalesce(target, idx) FROM entries WHERE instr(body, ?) OR instr(body, ?))"""
+        quoted = map(json.encode, values)
+        return sorted({found for text in quoted for (found,) in self.run(query, text, b":" + text[1:])})
 
     def stray_search_rows(self) -> list[int]:
         query = "SELECT idx FROM search WHERE idx NOT BETWEEN 0 AND ?"

@@ -190,6 +190,12 @@ def _changing(books: Books, ids: Sequence[str], by: str | None) -> Iterator[tupl
         yield commit, [prover.find_sound(record_id) for record_id in dict.fromkeys(ids)]
 
 
+def records_naming(books: Books, values: Iterable[str]) -> list[str]:
+    """The ids of the records in which, or in whose amendments, a text is one of the values or ends in `:VALUE`."""
+    with reading_log(books) as file:
+        return file.records_naming(values) if file else []
+
+
 def verifier_key(books: Books) -> VerifierKey:
     """Starts the log, and makes its key, if need be."""
     return _signed_state(books)[0]

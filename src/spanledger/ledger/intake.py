@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from spanledger.ledger.delivery import Delivery, Receipt
+from spanledger.ledger.forget import Forgetter
 from spanledger.ledger.readers import Readers
 from spanledger.ledger.settler import Settler
 from spanledger.otlp import Encoding, Signal
@@ -17,8 +18,8 @@ _ROOM_SECONDS = 2  # exporters give up after ten, retries included
 
 
 class Intake:
-    def __init__(self, journal: Journal, settler: Settler, readers: Readers) -> None:
-        self._journal, self._settler, self._readers = journal, settler, readers
+    def __init__(self, journal: Journal, settler: Settler, readers: Readers, forgetter: Forgetter) -> None:
+        self._journal, self._settler, self._readers, self._forgetter = journal, settler, readers, forgetter
         self._other_keys = set(journal.tallies().get(OTHER_KEYS, ()))
 
     def receive(self, signal: Signal, body: bytes, encoding: Encoding, content_encoding: str = "identity") -> Receipt:
@@ -45,7 +46,8 @@ class Intake:
         for topic, counts in (REJECTED, receipt.rejected), (REPAIRED, receipt.repaired), (DROPPED, receipt.dropped):
             tallies.update({(topic, name): count for name, count in counts.items()})
         tallies.update((OTHER_KEYS, key) for key in new_keys)
-        self._journal.append(spans, tallies, packed)
+        with self._forgetter.scrubbed(spans, packed) as (spans, packed):
+            self._journal.append(spans, tallies, packed)
         self._other_keys.update(new_keys)
         self._settler.note_arrival(len(spans) + sum(count for count, _ in packed))
         return receipt

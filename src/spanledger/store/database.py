@@ -13,11 +13,14 @@ import duckdb
 from msgspec import json
 
 from spanledger.model.errors import UnavailableError
+from spanledger.model.files import sync_folder
 from spanledger.store.migrate import APPLIED_QUERY, APPLIED_TABLE, pending_migrations
 
 Parameters = Sequence[object] | Mapping[str, object]
 
 _MB_PER_THREAD = 100  # with less, a large grouping runs out of memory before it can spill
+_STORAGE = "v2.0.0"
+_QUIET_SECONDS = 120
 _encode_lines = json.Encoder().encode_lines
 _STORE_FAILURES = (duckdb.OperationalError, duckdb.FatalException, duckdb.ConnectionException, OSError)
 
@@ -57,7 +60,8 @@ class Database:
         self._path, self._memory_mb = path, memory_mb
         self._scratch = path.resolve().with_name("scratch")
         self._numbers = count()
-        self._opening = threading.Lock()
+        self._opening = threading.Condition()
+        self._cursors = 0
         self._connection: duckdb.DuckDBPyConnection | None = None
         with self._cursor() as cursor:
             cursor.execute(APPLIED_TABLE)
@@ -87,14 +91,36 @@ class Database:
                 with self._cursor() as cursor:
                     cursor.execute("CHECKPOINT")
 
+    def compact(self) -> None:
+        """Write the file anew, since deleted values linger in its free blocks. Everything else waits meanwhile."""
+        draft = self._scratch / "compacted.duckdb"
+        with self._opening:
+            if not self._opening.wait_for(lambda: not self._cursors, _QUIET_SECONDS):
+                raise UnavailableError(f"{self._path} was too busy to be written anew: try again")
+            try:
+                with self._cursor() as cursor:
+                    [(name,)] = cursor.execute("SELECT current_database()").fetchall()
+                    cursor.execute(f"""CHECKPOINT; ATTACH {quote(str(draft))} AS draft (STORAGE_VERSION '{_STORAGE}');
+                                       COPY FROM DATABASE "{name}" TO draft; CHECKPOINT draft; DETACH draft""")
+            finally:
+                self.close()
+            draft.replace(self._path)
+            sync_folder(self._path.parent)
+
     @contextmanager
     def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
         try:
             with self._opening:
                 self._connection = self._connection or self._connect()
                 cursor = self._connection.cursor()
-            with cursor:
-                yield cursor
+                self._cursors += 1
+            try:
+                with cursor:
+                    yield cursor
+            finally:
+                with self._opening:
+                    self._cursors -= 1
+                    self._opening.notify_all()
         except _STORE_FAILURES as error:
             if isinstance(error, duckdb.FatalException):
                 self.close()  # after a failed checkpoint DuckDB serves nothing until it is opened again
@@ -106,7 +132,7 @@ class Database:
         return duckdb.connect(
             self._path,
             config={
-                "storage_compatibility_version": "v2.0.0",
+                "storage_compatibility_version": _STORAGE,
                 "memory_limit": f"{self._memory_mb}MB",
                 "threads": min(os.cpu_count() or 1, self._memory_mb // _MB_PER_THREAD),
                 "checkpoint_threshold": "64MB",

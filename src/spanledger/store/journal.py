@@ -119,6 +119,12 @@ class Journal:
         with self._writing, self._reading, self._translated_errors():
             self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
+    def compact(self) -> None:
+        """Write the file anew: rows that SQLite moved between pages can leave copies that `secure_delete` misses."""
+        with self._writing, self._reading, self._translated_errors():
+            self._writer.execute("VACUUM")
+        self.checkpoint()
+
     def tallies(self) -> dict[str, dict[str, int]]:
         topics: dict[str, dict[str, int]] = {}
         for topic, name, count in self._read("SELECT topic, name, count FROM tallies"):

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec import Struct
 
 from spanledger.api.operation import Nothing, operation
+from spanledger.audit.retention import expire_spans
 from spanledger.books import Books
 from spanledger.ledger.delivery import Delivery, Receipt
 from spanledger.model.errors import BadInputError
@@ -42,5 +43,6 @@ def import_requests(books: Books, query: list[SavedRequest]) -> Imported:
 
 @operation("/api/settle", "ingest")
 def settle(books: Books, query: Nothing) -> None:
-    """Returns when all that was acknowledged before is in the entries."""
+    """Returns when all that was acknowledged before is in the entries. Old spans expire, as on a server's timer."""
     books.settler.catch_up()
+    expire_spans(books)

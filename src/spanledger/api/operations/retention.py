@@ -1,0 +1,55 @@
+from msgspec import Struct
+
+from spanledger.api.operation import operation
+from spanledger.api.operations.audit import Short
+from spanledger.audit.log import records_naming
+from spanledger.audit.retention import Expiry, expire_records, expire_spans
+from spanledger.books import Books
+from spanledger.ledger.forget import Forgetting
+from spanledger.model.errors import BadInputError
+from spanledger.model.keys import LABEL_PREFIX
+from spanledger.reports.filters import Filter, select
+from spanledger.store.forget import FORGOTTEN, Identifier
+
+_PERSONAL = ("user", "conversation", "task")
+
+
+class ExpireQuery(Struct, forbid_unknown_fields=True):
+    by: Short | None = None
+
+
+class ForgetQuery(Struct, forbid_unknown_fields=True):
+    where: list[str]  # each `key=value` names one identifier
+
+
+class Forgot(Struct):
+    removed: Forgetting
+    records: list[str]  # decision records that name one. Only `erase` removes a record
+
+
+@operation("/api/expire", "admin")
+def expire(books: Books, query: ExpireQuery) -> Expiry:
+    return Expiry(expire_spans(books), expire_records(books, query.by))
+
+
+@operation("/api/forget", "admin")
+def forget(books: Books, query: ForgetQuery) -> Forgot:
+    identifiers = _identifiers(books, query.where)
+    return Forgot(books.forgetter.forget(identifiers), records_naming(books, {value for _, value in identifiers}))
+
+
+def _identifiers(books: Books, where: list[str]) -> set[Identifier]:
+    with books.reading() as transaction:
+        conditions = select(transaction, books.settings, Filter(where=where)).conditions
+    identifiers = set()
+    for condition in conditions:
+        name = condition.dimension
+        if name not in _PERSONAL and not name.startswith(LABEL_PREFIX):
+            raise BadInputError(f"where: {name} identifies no person. Choose {', '.join(_PERSONAL)} or a label")
+        for value in condition.values:
+            if condition.negated or value is None or value == FORGOTTEN:
+                raise BadInputError(f"where: name the one to forget, as {name}=VALUE")
+            identifiers.add((name, value))
+    if not identifiers:
+        raise BadInputError("where: name the one to forget, as user=VALUE")
+    return identifiers

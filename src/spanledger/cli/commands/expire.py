@@ -1,0 +1,22 @@
+import typer
+
+from spanledger.api.operations import retention
+from spanledger.cli.main import EXIT_FINDING
+from spanledger.cli.options import Data, Url, command_app, connect
+from spanledger.cli.output import counted, say
+
+app = command_app()
+
+
+@app.command()
+def expire(data: Data = None, url: Url = None) -> None:
+    """Remove the spans and decision records that are past their retention. A server does this by itself."""
+    with connect(data, url) as client:
+        result = client.call(retention.expire, retention.ExpireQuery())
+    records = result.records
+    say(f"Expired the spans of {counted(result.traces, 'trace')}, and {counted(records.erased, 'decision record')}.")
+    if records.held:
+        say(f"Kept {counted(records.held, 'record')} on hold.")
+    if records.failed:
+        say(f"Left {counted(records.failed, 'record')} that cannot be proved: run `spanledger audit verify`.", "red")
+        raise typer.Exit(EXIT_FINDING)
