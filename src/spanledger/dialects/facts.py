@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from spanledger.model.hosted import Hosted
 from spanledger.model.span import Context, Role
 from spanledger.model.usage import Usage
 from spanledger.otlp import RawScope, RawSpan
@@ -42,6 +43,7 @@ class Facts(Struct, gc=False):
     cache_result: Literal["hit", "miss"] | None = None
     cache_saved_usd: Decimal | None = None
     record_ids: tuple[str, ...] = ()
+    hosted: Hosted | None = None
     service: str | None = None
     environment: str | None = None
     repairs: tuple[str, ...] = ()

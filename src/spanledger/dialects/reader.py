@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from spanledger.dialects.counts import final_usage
 from spanledger.dialects.emitters import DIALECTS
+from spanledger.dialects.emitters.openai_hosted import TURN_PREFIX, hosted_work
 from spanledger.dialects.facts import Facts
 from spanledger.dialects.plans import Planner
 from spanledger.dialects.roles import infer_role, named_after
@@ -131,6 +132,13 @@ def _describe(span: Span, facts: Facts, raw: RawSpan) -> None:
         _describe_model_use(span, facts)
     if context != _NO_CONTEXT:
         span.context = context
+    response_id = facts.response_id
+    if (
+        facts.hosted
+        or (response_id and response_id.startswith(TURN_PREFIX))
+        or (role == "agent" and context.conversation)
+    ):
+        span.hosted = hosted_work(facts, role, raw)
     span.failed, span.record_ids, span.cache_result = facts.failed, facts.record_ids, facts.cache_result
     if facts.cache_saved_usd and facts.cache_result != "miss":
         span.cache_saved_usd = facts.cache_saved_usd

@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec import Struct, msgpack
 from msgspec.structs import astuple
 
+from spanledger.ledger.hosted import complete_entries, join_hosted
 from spanledger.ledger.rollups import RollUps, judge_rollups
 from spanledger.ledger.tree import Node, Trace, build_tree, inherit
 from spanledger.ledger.twins import Twins, in_order, join_same_response, join_twins
@@ -45,15 +46,17 @@ def add_span(trace: dict[int, Span], span: Span) -> bool:
     return True
 
 
-def _precedence(span: Span) -> tuple[bool, bool, int, bytes]:
-    return span.sealed, span.usage is not None, span.end_ns, msgpack.encode(span, order="deterministic")
+def _precedence(span: Span) -> tuple[bool, int, bool, int, bytes]:
+    revision = 0 if span.hosted is None else span.hosted.revision
+    return span.sealed, revision, span.usage is not None, span.end_ns, msgpack.encode(span, order="deterministic")
 
 
 def count_traces(traces: Iterable[Trace]) -> Counting:
-    trees = [build_tree(trace) for trace in traces]
+    joined, hosted = join_hosted(list(traces))
+    trees = [build_tree(trace) for trace in joined]
     nodes = [node for tree in trees for node in tree]
     calls = [node for node in nodes if node.span.role == "call"]
-    twins, sums = join_twins(calls)
+    twins, sums = join_twins([n for n in calls if (n.span.trace_id, n.span.span_id) not in hosted] if hosted else calls)
 
     rollups = RollUps()
     candidates = sums | {n for n in nodes if n.span.usage is not None and n.span.role in ("agent", "workflow")}
@@ -72,6 +75,8 @@ def count_traces(traces: Iterable[Trace]) -> Counting:
     counting = Counting([], nodes, twins, rollups, candidates - rollups.counted.keys(), sealed)
     _enter_calls(calls, counting)
     _enter_others(counting)
+    if hosted:
+        complete_entries(counting.entries, hosted)
     if counting.settled:
         counting.entries = [entry for entry in counting.entries if entry.span_id not in counting.settled]
     return counting

@@ -1,6 +1,7 @@
 """Expiry: a trace's spans go, and its entries are sealed.
 
 What stays of a span is its identity: enough to know it if it is sent again, and to know a late twin of its call.
+A trace with hosted work in it is left as it is, because OpenAI may revise that work's usage at any time.
 """
 
 from spanledger.ledger.counting import is_marked
@@ -24,6 +25,7 @@ def expire_oldest(store: Store, received_before: float) -> int | None:
         indexed = set(index.batches_of(transaction, trace_ids))
         batches |= {batch: unpack(body) for batch, body in store.journal.bodies(sorted(indexed - batches.keys()))}
 
+        trace_ids -= {id for traces in batches.values() for id, spans in traces.items() if any(s.hosted for s in spans)}
         booked = {id for traces in batches.values() for id, spans in traces.items() if any(map(_is_booked, spans))}
         for batch, traces in batches.items():
             for trace_id in trace_ids.intersection(traces):

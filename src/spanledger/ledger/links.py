@@ -1,22 +1,27 @@
-"""Links are a superset of the ways in which `twins` joins spans across traces. The hashes are a stored format."""
+"""Links are a superset of the ways in which `twins` and `hosted` join traces. The hashes are a stored format."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from xxhash import xxh3_64_intdigest as digest
 
 from spanledger.ledger.twins import CLOCK_SLACK_NS, LONGEST_STREAM_NS, awaits_stream_log
+from spanledger.ledger.witnesses import SLACK_NS, counts_of
+from spanledger.model.hosted import Hosted
 from spanledger.model.link import Link
 from spanledger.model.model_names import bare_model
 from spanledger.model.span import Span
 
 _SHORT_KEY = 2**20 - 1  # enough among calls that overlap in time, and each bit is on disk for good
 _STREAM_LOG, _STREAM_REQUEST = 0, 1  # in place of emitters, so that a log matches only requests
+_HOSTED_TURN, _HOSTED_SESSION = 2, 3  # likewise: a span that names only its session matches the turns of its time
 
 
 def links_of(spans: Iterable[Span]) -> list[Link]:
-    links = []
+    links: list[Link] = []
     for span in spans:
+        if span.hosted is not None:
+            links += _hosted_links(span, span.hosted)
         usage = span.usage
         if span.role != "call" and usage is None:
             continue
@@ -44,6 +49,22 @@ def links_of(spans: Iterable[Span]) -> list[Link]:
             elif awaits_stream_log(span):
                 links.append(Link(span.trace_id, None, None, stream, _STREAM_REQUEST, start_ms, 0))
     return links
+
+
+def _hosted_links(span: Span, mark: Hosted) -> Iterator[Link]:
+    """Spans that name only their session are also linked to each other, because they compete for its turns."""
+    if mark.turn is None and mark.session is None:
+        return
+    slack_ns, side = (SLACK_NS, _HOSTED_SESSION) if mark.turn is None else (0, _HOSTED_TURN)
+    start_ms = (span.start_ns - slack_ns) // 10**6
+    length_ms = (span.end_ns + slack_ns) // 10**6 - start_ms
+    key = digest(f"hosted {mark.turn or mark.session}".encode()) >> 24
+    session_key = None if mark.session is None else digest(mark.session.encode()) & _SHORT_KEY
+    yield Link(span.trace_id, key, session_key, None, side, start_ms, length_ms)
+    if mark.session is not None and (counts := counts_of(span)):
+        yield Link(
+            span.trace_id, digest(f"hosted {mark.session} {counts}".encode()) >> 24, None, None, side, start_ms, 0
+        )
 
 
 @lru_cache(maxsize=4096)

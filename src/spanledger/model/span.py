@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from spanledger.model.hosted import Hosted
 from spanledger.model.usage import Usage
 
 Role = Literal["call", "tool", "retrieval", "agent", "workflow", "other"]
@@ -69,3 +70,4 @@ class Span(Struct, omit_defaults=True, gc=False):
     record_ids: tuple[str, ...] = ()  # decision records
     sampled: bool = False  # its trace state says that only a share of such traces is kept
     sealed: bool = False  # expired: only what tells a repeat or a twin from a new call is left
+    hosted: Hosted | None = None  # it reports work that an agent did at OpenAI

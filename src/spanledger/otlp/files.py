@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from spanledger.model.errors import BadInputError
 from spanledger.otlp.compression import MAX_BODY_BYTES, check_size, decompress, inflate, join_within_limit
+from spanledger.otlp.hosted_exports import requests_in_export
 from spanledger.otlp.json_repair import STRING
 from spanledger.otlp.raw import Encoding, Signal
 from spanledger.otlp.requests import detect_signal
@@ -137,25 +138,30 @@ def _json_documents(source: _Source) -> Iterator[FileRequest]:
         if not (line := source.line()):
             break
         line = line.removeprefix(codecs.BOM_UTF8)
-        if not document and (request := _whole_line(line.strip(), source.place)):
-            yield request
+        if not document and (requests := _whole_line(line.strip(), source.place)):
+            yield from requests
         elif document and line.startswith(b'{"resource'):
             break  # the next request of a file with one a line, so the last was cut
         elif document or line.strip():
             document += line
             check_size(len(document))
             outside_strings = _STRING.sub(b"", line)
-            depth += outside_strings.count(b"{") - outside_strings.count(b"}")
+            depth += sum(map(outside_strings.count, b"{[")) - sum(map(outside_strings.count, b"}]"))
             if depth <= 0:
-                yield _request(bytes(document), "json", source.place)
+                yield from _in_document(bytes(document), source.place)
                 depth, document = 0, bytearray()
     if document:
         raise BadInputError("the JSON that starts here is cut short")
 
 
-def _whole_line(line: bytes, place: str) -> FileRequest | None:
+def _in_document(document: bytes, place: str) -> list[FileRequest]:
+    exported = requests_in_export(document)
+    return [_request(body, "json", place) for body in ([document] if exported is None else exported)]
+
+
+def _whole_line(line: bytes, place: str) -> list[FileRequest] | None:
     """The usual case, found without counting braces."""
     try:
-        return _request(line, "json", place) if line.endswith(b"}") else None
+        return _in_document(line, place) if line.endswith(b"}") else None
     except BadInputError:
         return None

@@ -1,0 +1,275 @@
+"""Hosted sessions, from what is stored: no key is needed."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, json
+
+from spanledger.books import Books
+from spanledger.ledger.hosted import Models, exported_models, share_id
+from spanledger.ledger.neighbourhood import load_neighbours, load_traces, spans_of
+from spanledger.model.entry import Entry
+from spanledger.model.errors import NotFoundError
+from spanledger.model.selection import Condition, Selection
+from spanledger.model.usage import Usage
+from spanledger.prices import RateCard
+from spanledger.reports.explain import AgentTotals
+from spanledger.reports.report import REPORTED_KINDS
+from spanledger.reports.totals import MEASURED, Totals, add_up, totals_of
+from spanledger.sources.openai.recording import decode_session, stored_sessions
+from spanledger.sources.openai.records import Item, Session, Tokens
+from spanledger.sources.openai.spans import sandbox_use, trace_id_of
+from spanledger.sources.openai.tree import Branch, turn_tree
+from spanledger.store.database import Transaction
+from spanledger.store.entries import read_entries, read_rates
+from spanledger.store.hosted import latest_records
+from spanledger.store.query import aggregate, where
+
+ModelSource = Literal["exported trace", "subagent request", "parent agent", "session setting", "application's span"]
+
+OUTPUT_MAY_BE_CUT = "The API does not say whether a command's output is whole."
+
+
+class SessionsQuery(Struct, forbid_unknown_fields=True):
+    find: str = ""  # a part of the id
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 50
+    offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
+
+
+class SessionSummary(Struct):
+    id: str
+    agent: str
+    status: str
+    created: datetime
+    last_active: datetime
+    fetched: datetime
+    labels: dict[str, str]
+    turns: int  # root turns
+    subagents: int
+    unknown_turns: int  # whose usage OpenAI has not given yet
+    total: Totals  # as `report --where conversation=ID` gives it
+
+
+class SessionList(Struct):
+    matching: int
+    sessions: list[SessionSummary]  # the last active first
+
+
+class ToolUse(Struct):
+    id: str
+    type: str
+    tool: str
+    status: str | None
+    exit_code: int | None
+    duration_ms: int | None
+    cost_usd: Decimal | None  # None: no price, or it is on the application's own span
+
+
+class EarlierUsage(Struct):
+    replaced: datetime
+    usage: Usage | None
+
+
+class TurnReport(Struct):
+    id: str
+    root_turn: str
+    depth: int
+    agent: str
+    subagent: str | None  # None is the main agent
+    status: str
+    error: str | None
+    started: datetime
+    seconds: int | None
+    reported: Usage | None  # by OpenAI; a root turn's includes its subagents'
+    usage: Usage | None  # this agent's share, as booked; None is unknown
+    model: str | None
+    model_source: ModelSource | None
+    cost_usd: Decimal | None  # of the share; None is unknown or unpriced
+    lower_bound_reasons: list[str]
+    run: str | None  # the trace id for `explain`
+    tools: list[ToolUse]
+    earlier: list[EarlierUsage]
+
+
+class SessionReport(Struct):
+    session: SessionSummary
+    turns: list[TurnReport]  # each before those of its subagents
+    agents: list[AgentTotals]
+    usage: Usage | None  # the session's own figure
+    usage_of_turns: Usage
+    difference_tokens: int | None  # the first less the second
+    consumed_usd: Decimal | None  # by OpenAI's spend control, rounded down to a cent
+    notes: list[str]
+
+
+class Who(Struct):
+    session: str
+    agent: str
+    subagent: str | None  # None is the main agent
+    created_by: list[str]  # from the nearest agent up to the main one
+    turn: str
+    root_turn: str
+    item: Item | None
+    note: str | None
+
+
+def list_sessions(books: Books, query: SessionsQuery) -> SessionList:
+    with books.reading() as transaction:
+        matching, records = latest_records(transaction, query.find.strip(), query.limit, query.offset)
+        sessions = [decode_session(record) for record in records]
+        rows = aggregate(transaction, _entries_of(sessions), ["conversation"], MEASURED) if sessions else []
+    totals = {row[0]: totals_of(row[1:]) for row in rows}
+    return SessionList(matching, [_summary(session, totals.get(session.head.id, Totals())) for session in sessions])
+
+
+def session_report(books: Books, session_id: str) -> SessionReport:
+    with books.reading() as transaction:
+        session = _stored(transaction, session_id)
+        roots, selection = turn_tree(session), _entries_of([session])
+        by_agent = aggregate(transaction, selection, ["agent"], MEASURED)
+        entries = [entry for piece in read_entries(transaction, *where(selection)) for entry in piece]
+        cards = read_rates(transaction, {entry.rate_id for entry in entries if entry.rate_id})
+        own = load_traces(books.store, transaction, {trace_id_of(session.head.id, root.turn.id) for root in roots})
+        others, _ = load_neighbours(books.store, transaction, own, set(), spans_of(own))
+    reporter = _TurnReporter(entries, cards, exported_models((own | others).values()))
+    first = next((root for root in roots if root.turn.status != "queued"), None)
+    turns = [
+        turn for root in roots for turn in reporter.turns(root, sandbox_use(session.head) if root is first else [])
+    ]
+    agents = [AgentTotals(row[0], totals_of(row[1:])) for row in by_agent]
+    cents = session.head.consumed_cents
+    return SessionReport(
+        session=_summary(session, add_up(by_agent)),
+        turns=turns,
+        agents=sorted(agents, key=lambda row: (-row.totals.cost_usd, row.agent or "")),
+        usage=_usage(session.head.tokens),
+        usage_of_turns=session.usage_of_turns(),
+        difference_tokens=session.difference(),
+        consumed_usd=None if cents is None else Decimal(cents).scaleb(-2),
+        notes=list(_notes(session, roots)),
+    )
+
+
+def who_ran(books: Books, session_id: str, item_or_turn: str) -> Who:
+    with books.reading() as transaction:
+        session = _stored(transaction, session_id)
+    wanted, subagents = item_or_turn.strip(), {subagent.id: subagent for subagent in session.subagents}
+    for root in turn_tree(session):
+        for branch, _, _ in root.walk():
+            turn = branch.turn
+            item = next((item for item in turn.items or () if item.id == wanted), None)
+            if item is None and turn.id != wanted:
+                continue
+            creators, subagent = [], subagents.pop(turn.subagent or "", None)
+            while subagent is not None:
+                subagent = subagents.pop(subagent.parent, None)
+                creators.append(session.head.agent if subagent is None else subagent.name or subagent.id)
+            note = OUTPUT_MAY_BE_CUT if item is not None and item.type == "command_execution" else None
+            return Who(session.head.id, branch.agent, turn.subagent, creators, turn.id, root.turn.id, item, note)
+    raise NotFoundError(f"session {session.head.id} has no item or turn {wanted[:80]!r}. `openai show` lists them")
+
+
+def _stored(transaction: Transaction, typed_id: str) -> Session:
+    session_id = typed_id.strip()
+    if session := stored_sessions(transaction, [session_id]).get(session_id):
+        return session
+    raise NotFoundError(f"no hosted session {session_id[:80]!r} is in this ledger. `openai sync` fetches it")
+
+
+def _entries_of(sessions: list[Session]) -> Selection:
+    conversations = Condition("conversation", tuple(session.head.id for session in sessions))
+    return Selection(conditions=(conversations,), kinds=REPORTED_KINDS)
+
+
+def _summary(session: Session, total: Totals) -> SessionSummary:
+    head = session.head
+    return SessionSummary(
+        id=head.id,
+        agent=head.agent,
+        status=head.status,
+        created=_time(head.created_at),
+        last_active=_time(head.last_active_at),
+        fetched=_time(session.fetched_us // 10**6),
+        labels=head.labels,
+        turns=sum(1 for _ in session.root_turns()),
+        subagents=len(session.subagents),
+        unknown_turns=session.unknown_turns(),
+        total=total,
+    )
+
+
+def _notes(session: Session, roots: list[Branch]) -> Iterator[str]:
+    if difference := session.difference():
+        yield describe_difference(difference)
+    for root in roots:
+        below = [branch.turn.tokens for branch, parent, _ in root.walk() if parent is not None]
+        if (total := root.turn.tokens) is None:
+            continue
+        if None in below:
+            yield f"Turn {root.turn.id} has a subagent whose usage is unknown, so the main agent's share may hold it."
+        if (excess := sum(tokens.input + tokens.output for tokens in below if tokens) - total.input - total.output) > 0:
+            yield f"The subagents of turn {root.turn.id} report {excess:,} more tokens than the turn does."
+
+
+def describe_difference(tokens: int) -> str:
+    return f"OpenAI's figure for the session is {abs(tokens):,} tokens {'above' if tokens > 0 else 'below'} its turns'."
+
+
+class _TurnReporter:
+    def __init__(self, entries: list[Entry], cards: dict[str, str], exported: dict[str, Models]) -> None:
+        self._entries = {entry.response_id: entry for entry in entries if entry.summed or entry.kind == "tool"}
+        self._cards = {rate_id: json.decode(card, type=RateCard) for rate_id, card in cards.items()}
+        self._exported = exported
+
+    def turns(self, root: Branch, more_tools: list[Item]) -> Iterator[TurnReport]:
+        for branch, parent, depth in root.walk():
+            turn = branch.turn
+            entry = self._entries.pop(share_id(root.turn.id, turn.id if parent else None), None)
+            if entry is None and parent is not None:  # booked from an export, which has one share for each subagent
+                entry = self._entries.pop(share_id(root.turn.id, turn.subagent), None)
+            card = self._cards.get(entry.rate_id or "") if entry else None
+            usage = entry.usage if entry else None
+            items = (*(turn.items or ()), *(() if parent else more_tools))
+            yield TurnReport(
+                id=turn.id,
+                root_turn=root.turn.id,
+                depth=depth,
+                agent=(entry and entry.context.agent) or branch.agent,
+                subagent=turn.subagent,
+                status=turn.status,
+                error=turn.error,
+                started=_time(turn.start),
+                seconds=None if turn.completed_at is None else max(0, turn.completed_at - turn.start),
+                reported=turn.usage,
+                usage=usage,
+                model=entry.model if entry else None,
+                model_source=self._model_source(branch, root, entry.model) if entry and entry.model else None,
+                cost_usd=entry.cost_usd if entry else None,
+                lower_bound_reasons=card.lower_bound_reasons(usage, summed=True) if card and usage else [],
+                run=entry.trace_id if entry else None,
+                tools=[self._tool_use(item, item.tool) for item in items if item.tool],
+                earlier=[EarlierUsage(_time(old.replaced_at), _usage(old.tokens)) for old in turn.revisions],
+            )
+
+    def _model_source(self, branch: Branch, root: Branch, model: str) -> ModelSource:
+        if branch.turn.subagent in self._exported.get(root.turn.id, ()):
+            return "exported trace"
+        if branch.turn.subagent is not None:
+            return "subagent request" if model == branch.requested_model else "parent agent"
+        return "session setting" if model == branch.turn.model else "application's span"
+
+    def _tool_use(self, item: Item, tool: str) -> ToolUse:
+        entry = self._entries.get(item.id)
+        return ToolUse(
+            item.id, item.type, tool, item.status, item.exit_code, item.duration_ms, entry.cost_usd if entry else None
+        )
+
+
+def _usage(tokens: Tokens | None) -> Usage | None:
+    return None if tokens is None else tokens.usage()
+
+
+def _time(seconds: int) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
