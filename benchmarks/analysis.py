@@ -104,12 +104,13 @@ def raises_false_alert(seed: int) -> bool:
 
 
 def _at_scale(ledger: Path, results: Results) -> None:
-    with tempfile.TemporaryDirectory(dir=ledger.parent) as scratch:
-        with spanledger_server(shutil.copytree(ledger, Path(scratch, "data"))) as server:
-            for name, (path, limit_ms) in _TIMED.items():
-                seconds = median_seconds(lambda path=path: server.get(path), 5)
-                results.add(name, 1000 * seconds, "ms", under=limit_ms)
-            results.add("Memory, at its highest", server.peak_mb, "MB", under=1000)
+    with (
+        tempfile.TemporaryDirectory(dir=ledger.parent) as scratch,
+        spanledger_server(shutil.copytree(ledger, Path(scratch, "data"))) as server,
+    ):
+        for name, (path, limit_ms) in _TIMED.items():
+            results.add(name, 1000 * median_seconds(lambda path=path: server.get(path), 5), "ms", under=limit_ms)
+        results.add("Memory, at its highest", server.peak_mb, "MB", under=1000)
 
 
 def main() -> None:

@@ -26,7 +26,8 @@ IS_WHOLE = f"(bool_or(kind = 'agent') OR invocation = 0 AND bool_or({_MODEL_CALL
 CALLS = f"count(*) FILTER ({_MODEL_CALL})"
 TOOLS = "count(*) FILTER (kind = 'tool')"
 DURATION = "coalesce(max(duration_us) FILTER (kind = 'agent'), max(time_us + duration_us) - min(time_us))"
-COST = f"TRY_CAST(coalesce(sum(cost_usd), 0) * {NANO} AS BIGINT)"
+_MOST_USD = 10**6  # for one invocation, so that an absurd count of tokens overflows no sum
+COST = f"(least(coalesce(sum(cost_usd), 0), {_MOST_USD}) * {NANO})::BIGINT"
 UNKNOWN = f"count(*) FILTER ({UNKNOWN_COST})"
 
 
@@ -101,17 +102,18 @@ def read_invocations(
     transaction: Transaction, selection: Selection, samples: Mapping[str, Sample]
 ) -> dict[str, list[tuple[Any, ...]]]:
     """For each agent, rows with the fields of `Invocation`, in no order."""
-    parameters: Parameters = {"agents": list(samples)}
-    place = "list_position($agents, agent)"
+    parameters: Parameters = {}
     taken = "true"
-    if any(sample.one_in > 1 for sample in samples.values()):
-        masks = [sample.one_in - 1 for sample in samples.values()]
-        starts = [2**62 if sample.all_from_us is None else sample.all_from_us for sample in samples.values()]
+    if busy := {agent: sample for agent, sample in samples.items() if sample.one_in > 1}:
+        parameters["busy"], place = list(busy), "list_position($busy, agent)"
+        masks = [sample.one_in - 1 for sample in busy.values()]
+        starts = [2**62 if sample.all_from_us is None else sample.all_from_us for sample in busy.values()]
         loosest = f"hash(trace_id, invocation) & {min(masks)} = 0 OR time_us >= {min(starts)}"
         own = f"hash(trace_id, invocation) & {masks}[{place}]::UBIGINT = 0 OR time_us >= {starts}[{place}]"
-        taken = f"CASE WHEN {loosest} THEN {own} ELSE false END"  # most rows never reach the look-up
-    else:
-        parameters.clear()
+        is_quiet = "false"
+        if quiet := [agent for agent in samples if agent not in busy]:
+            parameters["quiet"], is_quiet = quiet, "list_contains($quiet, agent)"
+        taken = f"CASE WHEN {is_quiet} THEN true WHEN {loosest} THEN {own} ELSE false END"
     found: dict[str, list[tuple[Any, ...]]] = {}
     for row in transaction.run(_invocations(selection, taken, parameters), parameters):
         found.setdefault(row[0], []).append(row[1:])
@@ -161,6 +163,6 @@ def _invocations(selection: Selection, taken: str, parameters: Parameters) -> st
     if _narrows(selection):
         scanned += f" AND trace_id IN (SELECT trace_id FROM entries WHERE {bound(selection, parameters)} AND {taken})"
     return f"""SELECT agent, min(time_us) AS time_us, invocation != 0, {CALLS} AS calls, {TOOLS} AS tools,
-            {DURATION} AS duration, coalesce({COST}, {2**63 - 1}) AS cost, {UNKNOWN} AS unknown
+            {DURATION} AS duration, {COST} AS cost, {UNKNOWN} AS unknown
         FROM entries WHERE {scanned} AND agent IS NOT NULL AND {taken}
         GROUP BY {KEY} HAVING {IS_WHOLE} AND {meets(selection, parameters)}"""

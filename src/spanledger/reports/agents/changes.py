@@ -46,26 +46,27 @@ def changes_between(before: Sequence[Use], after: Sequence[Use], zone: tzinfo) -
 def changes_over_time(uses: Sequence[Use], slot_us: int, origin_us: int, zone: tzinfo) -> list[Change]:
     """A value's first appearance, and its return to the lead after a roll-back."""
     slots = [list(slot) for _, slot in groupby(uses, lambda use: (use[0] - origin_us) // slot_us)]
-    changes = []
-    for position, dimension in enumerate(FACETS, start=2):
-        seen = {use[position] for use in uses[:1]} | {None}
-        leader = uses[0][position] if uses else None
-        for stretch in _stretches(slots):
-            shares = _shares(stretch, position)
-            top = max(shares, key=shares.__getitem__)
-            took_over = top != leader and shares.get(leader, 0) < _NEW_SHARE
-            for value in shares:
-                if value not in seen or (took_over and value == top and value is not None and _left(changes, value)):
-                    first_us = next(use[0] for use in stretch if use[position] == value)
-                    changes.append(Change(dimension, leader, value, from_us(first_us, zone)))
-            seen.update(shares)
-            leader = top if took_over else leader
+    changes = [change for dimension in FACETS if slots for change in _marks(slots, dimension, zone)]
     return sorted(changes, key=lambda change: change.time)
 
 
-def _left(changes: list[Change], value: str) -> bool:
-    """Whether the last mark led elsewhere, so that the value's lead is a return and not the end of its roll-out."""
-    return bool(changes) and changes[-1].after != value
+def _marks(slots: list[list[Use]], dimension: str, zone: tzinfo) -> Iterator[Change]:
+    position = 2 + FACETS.index(dimension)
+    # An agent has one version at a time, but may use several models and prompts from the start.
+    opening = _shares(slots[0][:1] if dimension == "version" else slots[0], position)
+    leader = marked = next(iter(opening))
+    seen = {*opening, None}
+    for stretch in _stretches(slots):
+        shares = _shares(stretch, position)
+        top = max(shares, key=shares.__getitem__)
+        took_over = top != leader and leader not in shares
+        for value in shares:
+            if value not in seen or (took_over and value == top and value not in (marked, None)):
+                first_us = next(use[0] for use in stretch if use[position] == value)
+                yield Change(dimension, leader, value, from_us(first_us, zone))
+                marked = value
+        seen.update(shares)
+        leader = top if took_over else leader
 
 
 def _stretches(slots: Iterable[list[Use]]) -> Iterator[list[Use]]:

@@ -54,11 +54,14 @@ class Budgets(Struct):
 
 def check_budgets(books: Books, query: BudgetsQuery) -> Budgets:
     """The settings are read again, so that an edited budget needs no restart."""
-    settings = load_settings(books.folder)
+    try:
+        settings, faults = load_settings(books.folder), []
+    except BadInputError as error:
+        settings, faults = books.settings, [Fault("settings", f"{error}. Those read at the start are in use")]
     forecasts: dict[tuple[str, ...], Forecast] = {}
     with books.reading() as transaction:
         now = moment_of(query.at, select(transaction, settings, Filter()))
-        result = Budgets(now, [], [], *undelivered(transaction))
+        result = Budgets(now, [], faults, *undelivered(transaction))
         for budget in settings.budgets:
             where = (budget.where,) if isinstance(budget.where, str) else tuple(budget.where)
             try:

@@ -12,6 +12,8 @@ from spanledger.store.invocations import Invocation, Sample
 
 _START, _HAS_SPAN, _CALLS, _TOOLS, _DURATION, _COST, _UNKNOWN = range(len(Invocation._fields))
 _COLUMNS = dict(zip(MEASURES, (_CALLS, _TOOLS, _DURATION, _COST), strict=True))
+# Of the false alarms allowed. The other measures mostly follow the model calls, so those are watched most closely.
+_SHARES = dict(zip(MEASURES, (0.7, 0.1, 0.1, 0.1), strict=True))
 _LEAST_DURATION_CHANGE_US = 50_000  # less is the machine's jitter
 
 
@@ -55,7 +57,7 @@ class Invocations:
                 table, weights = table[known], weights[known]
             times = table[:, _START]
             series = Series(times, table[:, column].astype(np.float64), weights.astype(np.float64))
-            if (shift := last_shift(series, least_change, chance)) is None:
+            if (shift := last_shift(series, least_change, chance * _SHARES[measure])) is None:
                 continue
             parts = slice(shift.start, shift.at), slice(shift.at, None)
             old, new = (series.mean(part) for part in parts)

@@ -3,18 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from spanledger.reports.agents.measures import MEASURES
 from spanledger.store.invocations import Activity, Sample, one_in
 
 _LATEST = 400  # of a busy agent's invocations, these are all read
 _SAMPLED = 1600  # and at most this many of the earlier ones
-_FALSE_ALARMS = 0.1  # shared out over every split; neighbouring splits are so alike that far fewer are raised
-_LEAST_SPLITS = 20_000  # a ledger that is small today is looked at again and again while it grows
+_FALSE_ALARMS = 0.025  # shared out over every split; neighbouring splits are so alike that far fewer are raised
+_LEAST_INVOCATIONS = 10_000  # a ledger that is small today is looked at again and again while it grows
 
 
 def chance_for(invocations: int) -> float:
     """The p-value that one split must beat, when so many invocations are read."""
-    return _FALSE_ALARMS / max(len(MEASURES) * invocations, _LEAST_SPLITS)
+    return _FALSE_ALARMS / max(invocations, _LEAST_INVOCATIONS)
 
 
 def samples_of(hours: Sequence[Activity]) -> dict[str, Sample]:

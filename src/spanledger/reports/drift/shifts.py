@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 LEAST_SIDE = 25  # values before a shift, and after it
+_AMPLE_SIDE = 90
 _BLOCK = 20
+_LEAST_HALF = 12 * _BLOCK  # fewer blocks cannot tell a shift from a burst
 _DAY_US = 86400 * 10**6
-_SURELY_CHANCE = 3.0  # a score that needs no closer look
+_SURELY_CHANCE = 4.0  # a score that needs no closer look
 
 
 class Series(NamedTuple):
@@ -83,10 +85,19 @@ def _clearest_split(values: Floats, weights: Floats, least_change: float, chance
     counted = _differ(before, after, least_change) & (np.sign(scores) == np.sign(after - before))
     at = int(np.argmax(np.abs(scores) * counted)) + 1
     score = abs(scores[at - 1]) * counted[at - 1]
-    # A shift near either end waits until it has enough values on both sides, and is not dated wrongly meanwhile.
-    if score < _SURELY_CHANCE or min(at, size - at) < LEAST_SIDE:
+    if score < _SURELY_CHANCE:
         return None
-    return at if _p_value(ranks[:at], ranks[at:], score) < chance else None
+    # A shift near either end waits until it has enough values on both sides, and is not dated wrongly meanwhile.
+    shorter = min(at, size - at)
+    bar = chance * min(shorter / _AMPLE_SIDE, 1) ** 4  # most false alarms are short runs of luck
+    if scores[at - 1] < 0:
+        bar /= 10  # a fall costs nothing while it waits for more evidence
+    if shorter >= LEAST_SIDE and _p_value(ranks[:at], ranks[at:], score) < bar:
+        return at
+    # An eventful past can hide a late shift that is plain against the days just before it.
+    half = size // 2
+    late = _clearest_split(values[half:], weights[half:], least_change, chance / 10) if half >= _LEAST_HALF else None
+    return None if late is None else half + late
 
 
 def _p_value(before: Floats, after: Floats, score: float) -> float:
@@ -107,8 +118,9 @@ def _burstiness(residuals: Floats) -> float:
     for size in _BLOCK, 4 * _BLOCK:
         blocks = len(residuals) // size
         if blocks >= 6 and residuals.var() > 1e-12:
-            steps = np.diff(residuals[-blocks * size :].reshape(blocks, size).mean(axis=1))
-            excess = float(np.mean(steps**2) / 2 * size / residuals.var())
+            steps = np.diff(residuals[-blocks * size :].reshape(blocks, size).mean(axis=1)) ** 2
+            usual = np.minimum(steps, 20 * np.median(steps))  # the few beyond three deviations are other shifts
+            excess = float(usual.mean() / 2 * size / residuals.var())
             freedom = 2 * (blocks - 1) / 3  # neighbouring steps share a block
             if excess > chdtri(freedom, 0.005) / freedom:
                 most = max(most, excess)

@@ -25,7 +25,7 @@ class ToldDrift(Struct):
 def queue_news(books: Books, found: OpenAlerts) -> None:
     alerts = [*_overspent_yesterday(books, found.budgets.at), *found.alerts]
     now_us = to_us(datetime.now(UTC))
-    with books.store.database.transaction() as transaction:
+    with books.writing() as transaction:
         known, told = outbox.event_ids(transaction), outbox.told_drifts(transaction)
         for alert in alerts:
             if alert.drift and found.drift_checked_until:

@@ -42,7 +42,7 @@ class Refusal(NamedTuple):
 class _NoRedirects(HTTPRedirectHandler):
     """A redirected POST becomes a GET, whose success would pass for delivery."""
 
-    def redirect_request(self, *_: object) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: object) -> None:
         return None
 
 
@@ -64,7 +64,8 @@ def deliver(books: Books, webhook: Webhook) -> float:
     for event in events:
         refusal = _post(webhook, event)
         now_us = to_us(datetime.now(UTC))
-        with database.transaction() as transaction:
+        # Not `books.writing`, which fails while settling is held up: the event would be posted again.
+        with books.settler.writing, database.transaction() as transaction:
             if refusal is not None:
                 pause = min(max(2 ** min(event.attempts, 12), refusal.retry_after_seconds), _LONGEST_PAUSE_SECONDS)
                 outbox.mark_failed(transaction, event.id, refusal.reason, now_us + pause * 10**6)
