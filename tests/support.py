@@ -118,11 +118,11 @@ class Server:
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
         addresses = []
         for line in self.process.stdout:
-            addresses += re.findall(r"OTLP over \w+ +http://([\d.]+:\d+)", line)
+            addresses += re.findall(r"OTLP over \w+ +(https?://[\d.]+:\d+)", line)
             if len(addresses) == 2:
                 break
         assert len(addresses) == 2, self.log.read_text()
-        self.url, self.grpc = f"http://{addresses[0]}", addresses[1]
+        self.url, self.grpc = addresses[0], addresses[1].partition("://")[2]
         self._http = urllib3.PoolManager(retries=False, timeout=60, maxsize=8)
 
     def __enter__(self):

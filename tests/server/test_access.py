@@ -1,9 +1,13 @@
+import os
 from base64 import b64encode
 
 import grpc
 import pytest
+import trustme
 
 from tests.support import Server, chat, request, run, run_json
+
+EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 
 def test_another_sites_page_can_neither_read_nor_write(server):
@@ -24,7 +28,7 @@ def test_another_sites_page_can_neither_read_nor_write(server):
 
 
 def test_beyond_loopback_it_needs_a_token():
-    assert "needs --token" in run("serve", "--host", "0.0.0.0", status=2).stderr
+    assert "needs a token" in run("serve", "--host", "0.0.0.0", status=2).stderr
 
 
 def test_a_token_guards_all_but_health(data, monkeypatch):
@@ -40,13 +44,81 @@ def test_a_token_guards_all_but_health(data, monkeypatch):
         assert server.get("/api/report", {"Authorization": f"Basic {b64encode(b'me:s3cret').decode()}"}).status == 200
 
         with grpc.insecure_channel(server.grpc) as channel:
-            export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+            export = channel.unary_unary(EXPORT)
             assert export(b"", metadata=[("authorization", "Bearer s3cret")], timeout=30) == b""
             with pytest.raises(grpc.RpcError) as refusal:
                 export(b"", timeout=30)
         assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
         assert run_json("report")["total"]["calls"] == 1
-        assert "needs its token" in run("report", "--url", server.url, status=2).stderr
+        assert "needs a token" in run("report", "--url", server.url, status=2).stderr
         monkeypatch.setenv("SPANLEDGER_TOKEN", "s3cret")
         assert run_json("report", "--url", server.url)["total"]["calls"] == 1
+
+
+def create_token(name, role):
+    return {"Authorization": f"Bearer {run('token', 'create', name, '--role', role).stdout.strip()}"}
+
+
+def test_each_role_reaches_only_its_own(server, data):
+    roles = {role: create_token(f"a-{role}", role) for role in ("ingest", "read", "auditor", "admin")}
+    requests = {
+        "spans": lambda headers: server.post(request(chat()), headers=headers),
+        "report": lambda headers: server.get("/api/report", headers),
+        "metrics": lambda headers: server.get("/metrics", headers),
+        "records": lambda headers: server.get("/api/audit/search", headers),
+        "reprice": lambda headers: server.post(b"{}", "/api/prices/reprice", headers=headers),
+        "tokens": lambda headers: server.post(b"{}", "/api/tokens/list", headers=headers),
+    }
+    answers = {role: {name: ask(headers).status for name, ask in requests.items()} for role, headers in roles.items()}
+    assert {role: [name for name in found if found[name] != 403] for role, found in answers.items()} == {
+        "ingest": ["spans"],
+        "read": ["report", "metrics"],
+        "auditor": ["report", "metrics", "records"],
+        "admin": list(requests),
+    }
+    assert {status for found in answers.values() for status in found.values()} == {200, 403}
+    assert {ask({}).status for ask in requests.values()} == {401}
+
+    with grpc.insecure_channel(server.grpc) as channel:
+        assert channel.unary_unary(EXPORT)(b"", metadata=[("authorization", roles["ingest"]["Authorization"])]) == b""
+        with pytest.raises(grpc.RpcError) as refusal:
+            channel.unary_unary(EXPORT)(b"", metadata=[("authorization", roles["read"]["Authorization"])])
+    assert refusal.value.code() == grpc.StatusCode.PERMISSION_DENIED
+
+    secrets = [headers["Authorization"].split()[1].encode() for headers in roles.values()]
+    assert not any(s in path.read_bytes() for s in secrets for path in [server.log, *data.iterdir()] if path.is_file())
+
+
+def test_a_revoked_token_is_refused_at_once_and_leaves_the_server_closed(server, data):
+    headers = create_token("leaver", "read")
+    assert server.get("/api/report", headers).status == 200
+    run("token", "revoke", "leaver")
+    assert (server.get("/api/report", headers).status, server.get("/api/report").status) == (401, 401)
+    assert "is taken" in run("token", "create", "leaver", "--role", "admin", status=2).stderr
+    assert run_json("token", "list")[0]["revoked"]
+    (data / "tokens.json").write_text("{")
+    assert server.get("/api/report").status == 503
+
+
+def test_tls_on_both_transports(data, tmp_path):
+    authority = trustme.CA()
+    certificate = authority.issue_cert("127.0.0.1")
+    certificate.cert_chain_pems[0].write_to_path(tmp_path / "chain.pem")
+    certificate.private_key_pem.write_to_path(tmp_path / "key.pem")
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+
+    with Server(data, "--tls-cert", tmp_path / "chain.pem", "--tls-key", tmp_path / "key.pem") as server:
+        with grpc.secure_channel(server.grpc, grpc.ssl_channel_credentials(authority.cert_pem.bytes())) as channel:
+            assert channel.unary_unary(EXPORT)(b"", timeout=30) == b""
+        assert "CERTIFICATE_VERIFY_FAILED" in run("report", "--url", server.url, status=3).stderr
+        trusting = os.environ | {"SSL_CERT_FILE": str(tmp_path / "authority.pem")}
+        assert run_json("report", "--url", server.url, env=trusting) == run_json("report")
+    mixed_up = "--tls-cert", tmp_path / "key.pem", "--tls-key", tmp_path / "chain.pem"
+    assert "a certificate and its key" in run("serve", "--port", "0", *mixed_up, status=2).stderr
+
+
+def test_the_folder_is_private_to_its_owner(data):
+    data.chmod(0o755)
+    run("report")
+    assert data.stat().st_mode & 0o777 == 0o700

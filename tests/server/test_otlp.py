@@ -2,6 +2,7 @@
 
 import gzip
 import http.client
+import json
 import zlib
 
 import grpc
@@ -60,7 +61,7 @@ def test_bad_requests_get_their_own_status(server):
     connection.request("POST", "/v1/traces", headers={"Content-Type": PROTOBUF, "Content-Length": str(65 << 20)})
     assert connection.getresponse().status == 413
     connection.close()
-    assert server.log.read_text() == ""
+    assert [json.loads(line)["level"] for line in server.log.read_text().splitlines()] in ([], ["info"])
 
 
 def test_one_bad_span_costs_no_neighbour_and_is_reported(server):

@@ -4,13 +4,16 @@ DuckDB locks its file even against readers. So one process holds the folder and 
 address that it leaves there. `serve` comes before any other command: they hand the folder over when it asks.
 """
 
-import os
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from msgspec import DecodeError, Struct, json
 
 from spanledger.model.errors import BadInputError
+from spanledger.model.files import write_durably
+from spanledger.store.migrate import check_format
 
 
 class Address(Struct):
@@ -22,7 +25,9 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
+            check_format(path)
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _make_private(path)
         except OSError as error:
             raise BadInputError(f"cannot use {path} as the data folder: {error.strerror}") from error
         self._holder = FileLock(path / "holder.lock", thread_local=False)
@@ -56,10 +61,7 @@ class Folder:
         self._server.release()
 
     def announce(self, address: Address) -> None:
-        draft = self._address.with_suffix(".new")
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(json.encode(address))
-        draft.replace(self._address)
+        write_durably(self._address, json.encode(address))
 
     def holder_address(self) -> Address | None:
         try:
@@ -75,3 +77,12 @@ class Folder:
         except OSError as error:
             raise BadInputError(f"cannot use {self.path} as the data folder: {error.strerror}") from error
         return True
+
+
+def _make_private(path: Path) -> None:
+    mode = path.stat().st_mode
+    if mode & stat.S_ISVTX:
+        raise BadInputError(f"{path} is shared by all users: give the ledger a folder of its own inside it")
+    if mode & 0o077:
+        with suppress(PermissionError):  # a volume that belongs to another user is theirs to close
+            path.chmod(0o700)

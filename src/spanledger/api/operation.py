@@ -4,18 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Any, Generic, Literal, TypeVar, get_type_hints
+from typing import Any, Generic, TypeVar, get_type_hints
 
 from msgspec import Struct, json
 
+from spanledger.api.callers import Access
 from spanledger.books import Books
 from spanledger.model import errors
 from spanledger.model.money import plain
 
 Q = TypeVar("Q")
 R = TypeVar("R")
-
-Access = Literal["read", "ingest", "admin"]  # only "read" changes nothing, and only it answers GET
 
 STATUS_OF_ERROR: dict[type[errors.SpanledgerError], int] = {
     errors.BadInputError: 400,

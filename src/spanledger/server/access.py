@@ -1,15 +1,21 @@
-"""Who may use the server: whoever has the token, or without one, programs on this machine and our own pages."""
+"""Who may use the server: whoever has a token, or while there is none, programs on this machine and our own pages."""
 
 import binascii
-import hmac
 from base64 import b64decode
 from ipaddress import ip_address
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from spanledger.api.callers import OWNER, Access, Caller
+from spanledger.api.tokens import SERVER_TOKEN_NAME, Tokens, digest, new_secret
+from spanledger.model.errors import UnavailableError
 from spanledger.server.responses import failure
+
+NEEDS_TOKEN = "this server needs a token that is not revoked: send the header `Authorization: Bearer TOKEN`"
+_OTHER_SITE = "requests from another site's pages are refused"
 
 
 def is_loopback(host: str) -> bool:
@@ -19,43 +25,79 @@ def is_loopback(host: str) -> bool:
         return host.lower().removesuffix(".") == "localhost"
 
 
-def has_token(authorization: str, token: str) -> bool:
-    """As a bearer token, or as the password of basic authentication, which is what a browser can send."""
+class Gate:
+    """Tells callers apart by their tokens. Digests are compared, so timing tells nothing about a secret."""
+
+    def __init__(self, folder: Path, server_token: str | None = None, *, may_be_open: bool = False) -> None:
+        self.owner_secret = new_secret()  # left in the folder, for the commands of whoever can read it
+        self._stored = Tokens(folder)
+        self._may_be_open = may_be_open and not server_token
+        self._own = {digest(self.owner_secret.encode()): OWNER}
+        if server_token:
+            self._own[digest(server_token.encode())] = Caller(SERVER_TOKEN_NAME, "admin")
+
+    def is_open(self) -> bool:
+        """Revoking the last token does not open a server."""
+        return self._may_be_open and not self._stored.by_digest()
+
+    def has_tokens(self) -> bool:
+        return len(self._own) > 1 or any(token.revoked is None for token in self._stored.by_digest().values())
+
+    def identify(self, authorization: str) -> Caller | None:
+        if self.is_open():
+            return OWNER
+        given = digest(_secret_in(authorization))
+        if given in self._own:
+            return self._own[given]
+        token = self._stored.by_digest().get(given)
+        return Caller(token.name, token.role) if token and token.revoked is None else None
+
+
+def _secret_in(authorization: str) -> bytes:
+    """A bearer token, or the password of basic authentication, which is what a browser can send."""
     scheme, _, given = authorization.partition(" ")
     if scheme.lower() == "basic":
         try:
-            return hmac.compare_digest(b64decode(given.encode()).partition(b":")[2], token.encode())
+            return b64decode(given.encode()).partition(b":")[2]
         except binascii.Error:
-            return False
-    return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
+            return b""
+    return given.strip().encode() if scheme.lower() == "bearer" else b""
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
+    """Puts the `Caller` in the request's scope. An API operation or a page may ask more of it than this does."""
+
+    def __init__(self, app: ASGIApp, gate: Gate) -> None:
+        self._app, self._gate = app, gate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] == "http":
+        if scope["type"] == "http" and scope["path"] != "/healthz":
             headers = Headers(scope=scope)
-            if refusal := self._refusal(scope, headers):
+            try:
+                refusal = self._refusal(scope, headers)
+            except UnavailableError:
+                refusal = 503, "the server cannot read its tokens"
+            if refusal:
                 app = failure(*refusal, headers)
         await app(scope, receive, send)
 
     def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
         host = headers.get("host", "")
         # A page that points its own name at 127.0.0.1 passes the origin check, but still sends that name.
-        if self._token is None and not is_loopback(_host_name(host)):
-            return 403, "without a token this server answers only to localhost: set --token to use another name"
+        if not is_loopback(_host_name(host)) and self._gate.is_open():
+            return 403, "without a token this server answers only to localhost: see `spanledger token create`"
         origin = headers.get("origin")
         if origin is not None and origin.partition("://")[2].lower() != host.lower():
-            return 403, "requests from another site's pages are refused"
+            return 403, _OTHER_SITE
         follows_link = scope["method"] == "GET" and headers.get("sec-fetch-dest") == "document"
         if headers.get("sec-fetch-site") in ("cross-site", "same-site") and not follows_link:
-            return 403, "requests from another site's pages are refused"
-        if self._token and scope["path"] != "/healthz" and not has_token(headers.get("authorization", ""), self._token):
-            return 401, "this server needs its token: send the header `Authorization: Bearer TOKEN`"
-        return None
+            return 403, _OTHER_SITE
+        if (caller := self._gate.identify(headers.get("authorization", ""))) is None:
+            return 401, NEEDS_TOKEN
+        scope["caller"] = caller
+        access: Access = "ingest" if scope["path"].startswith("/v1/") else "read"
+        return None if scope["path"].startswith("/api/") or caller.may(access) else (403, caller.refusal(access))
 
 
 def _host_name(host: str) -> str:

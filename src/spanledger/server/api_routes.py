@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from spanledger.api.callers import CHANGES_NOTHING, Caller, acting_as
 from spanledger.api.operation import Operation, all_operations, encode_json
 from spanledger.books import Books
 from spanledger.model.errors import BadInputError
@@ -27,8 +28,12 @@ def api_routes(books: Books, bodies: Bodies) -> list[Route]:
     async def answer(operation: Operation[Any, Any], query_type: Any, request: Request) -> Response:
         def run(body: bytes) -> bytes:
             query = _from_json(body, query_type) if body else from_parameters(request.query_params, query_type)
-            return encode_json(operation.run(books, query))
+            with acting_as(caller):
+                return encode_json(operation.run(books, query))
 
+        caller: Caller = request.scope["caller"]
+        if not caller.may(operation.access):
+            return failure(403, caller.refusal(operation.access), request.headers)
         if request.method == "POST" and media_type(request.headers) not in (JSON, *_JSON_LINES):
             return failure(415, f"the content type must be {JSON}", request.headers)
         try:
@@ -41,7 +46,7 @@ def api_routes(books: Books, bodies: Bodies) -> list[Route]:
         Route(
             operation.path,
             partial(answer, operation, operation.query_type),
-            methods=["GET", "POST"] if operation.access == "read" else ["POST"],
+            methods=["GET", "POST"] if operation.access in CHANGES_NOTHING else ["POST"],
         )
         for operation in all_operations()
     ]

@@ -8,14 +8,14 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from spanledger.books import Books
-from spanledger.server.access import Guard
+from spanledger.server.access import Gate, Guard
 from spanledger.server.api_routes import api_routes
 from spanledger.server.bodies import Bodies
 from spanledger.server.otlp_http import otlp_routes
 from spanledger.server.responses import failure
 
 
-def build_app(books: Books, token: str | None) -> ASGIApp:
+def build_app(books: Books, gate: Gate) -> ASGIApp:
     async def health(request: Request) -> Response:
         return PlainTextResponse("ok\n") if books.settler.fault is None else PlainTextResponse("not settling\n", 503)
 
@@ -23,7 +23,7 @@ def build_app(books: Books, token: str | None) -> ASGIApp:
     routes = [*otlp_routes(books.intake, bodies), *api_routes(books, bodies), Route("/healthz", health)]
     app = Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
     app.router.redirect_slashes = False
-    return Guard(app, token)
+    return Guard(app, gate)
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

@@ -2,8 +2,18 @@
 
 import errno
 import socket
+from pathlib import Path
+
+from msgspec import Struct
 
 from spanledger.model.errors import BadInputError
+
+
+class Certificate(Struct):
+    """PEM files."""
+
+    chain: Path
+    key: Path
 
 
 def authority(host: str, port: int) -> str:

@@ -1,7 +1,8 @@
 """Starting and stopping: the whole server, or only the API that a command offers while it holds the folder."""
 
-import secrets
+import logging
 import socket
+import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,14 +10,17 @@ from pathlib import Path
 
 import uvicorn
 from msgspec import Struct
+from starlette.types import ASGIApp
 
 from spanledger.api.folder import Address, Folder
 from spanledger.books import Books
 from spanledger.model.errors import BadInputError
-from spanledger.server.access import is_loopback
+from spanledger.server.access import Gate, is_loopback
 from spanledger.server.app import build_app
-from spanledger.server.listeners import authority, listen
+from spanledger.server.listeners import Certificate, authority, listen
 from spanledger.server.timers import running_jobs
+
+log = logging.getLogger(__name__)
 
 _HANDOVER_SECONDS = 600
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -30,54 +34,75 @@ class Running(Struct):
 
 @contextmanager
 def serving(
-    path: Path, host: str = "localhost", port: int = 0, grpc_port: int | None = None, token: str | None = None
+    path: Path,
+    host: str = "localhost",
+    port: int = 0,
+    grpc_port: int | None = None,
+    token: str | None = None,
+    certificate: Certificate | None = None,
 ) -> Iterator[Running]:
     """Port 0 is any free one."""
-    if not token and not is_loopback(host):
-        raise BadInputError(f"--host {host!r} is open to other machines, so it needs --token or SPANLEDGER_TOKEN")
+    gate = Gate(path, token, may_be_open=is_loopback(host))
+    if not is_loopback(host) and not gate.has_tokens():
+        raise BadInputError(
+            f"--host {host!r} is open to other machines, so it needs a token: "
+            "make one with `spanledger token create`, or give --token or SPANLEDGER_TOKEN"
+        )
     folder = Folder(path)
     with ExitStack() as stack:
         folder.hold_as_server(_HANDOVER_SECONDS)
         stack.callback(folder.release)
         sockets = [stack.enter_context(opened) for opened in listen(host, port)]
         books = stack.enter_context(Books(path))
-        url = stack.enter_context(_serving_http(books, sockets, token or None))
-        folder.announce(Address(url, token))
+        app = build_app(books, gate)
+        url = stack.enter_context(_serving_http(app, sockets, certificate))
+        # Commands on this machine could not check a certificate that was made for the server's public name.
+        local_url = stack.enter_context(_serving_http(app, listen("127.0.0.1", 0))) if certificate else url
+        folder.announce(Address(local_url, gate.owner_secret))
         if grpc_port is not None:
             from spanledger.server.otlp_grpc import serving_grpc
 
             hosts = [opened.getsockname()[0] for opened in sockets]
-            grpc_port = stack.enter_context(serving_grpc(books.intake, hosts, grpc_port, token))
+            grpc_port = stack.enter_context(serving_grpc(books.intake, hosts, grpc_port, gate, certificate))
         stack.enter_context(running_jobs(books))
+        log.info("Serving", extra={"fields": {"url": url, "grpc_port": grpc_port, "folder": str(path)}})
         yield Running(books, url, grpc_port)
+        log.info("Stopping")
 
 
 @contextmanager
 def serving_other_commands(books: Books) -> Iterator[Address]:
-    token = secrets.token_urlsafe()
-    with _serving_http(books, listen("127.0.0.1", 0), token) as url:
-        yield Address(url, token)
+    gate = Gate(books.folder)
+    with _serving_http(build_app(books, gate), listen("127.0.0.1", 0)) as url:
+        yield Address(url, gate.owner_secret)
 
 
 @contextmanager
-def _serving_http(books: Books, sockets: list[socket.socket], token: str | None) -> Iterator[str]:
+def _serving_http(app: ASGIApp, sockets: list[socket.socket], certificate: Certificate | None = None) -> Iterator[str]:
     config = uvicorn.Config(
-        build_app(books, token),
+        app,
         loop="asyncio",
         ws="none",
         lifespan="off",
         log_config=None,
+        log_level="warning",
         access_log=False,
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=75,  # longer than exporters wait between batches
+        ssl_certfile=certificate.chain if certificate else None,
+        ssl_keyfile=certificate.key if certificate else None,
     )
+    try:
+        config.load()
+    except (OSError, ssl.SSLError) as error:
+        raise BadInputError(f"cannot use --tls-cert and --tls-key as a certificate and its key: {error}") from error
     server = uvicorn.Server(config)
     host, port = sockets[0].getsockname()[:2]
     thread = threading.Thread(target=server.run, args=(sockets,), name="http")
     thread.start()
     try:
-        yield f"http://{authority(_LOOPBACK_OF.get(host, host), port)}"
+        yield f"{'https' if certificate else 'http'}://{authority(_LOOPBACK_OF.get(host, host), port)}"
     finally:
         server.should_exit = True
         thread.join()

@@ -6,14 +6,15 @@ A migration is a file `migrations/NNNN_name.ENGINE.sql`. The highest number is t
 from collections.abc import Iterator
 from pathlib import Path
 
-from spanledger.model.errors import BadInputError
+from spanledger.model.errors import BadInputError, UnavailableError
+from spanledger.model.files import write_durably
 
 _MIGRATIONS = sorted((int(path.name[:4]), path) for path in Path(__file__).with_name("migrations").glob("*.sql"))
 FORMAT_VERSION = _MIGRATIONS[-1][0]
 
 
-def claim_format(folder: Path) -> None:
-    """Refuse a folder that a newer release wrote, before anything in it is opened. Else mark it as ours."""
+def check_format(folder: Path) -> int:
+    """Refuse a folder that a newer release wrote, before anything in it is touched. Returns 0 for a new one."""
     marker = folder / "FORMAT"
     found = marker.read_text().strip() if marker.exists() else "0"
     if not found.isdecimal():
@@ -22,10 +23,15 @@ def claim_format(folder: Path) -> None:
         raise BadInputError(
             f"{folder} has format {found}, and this release reads formats up to {FORMAT_VERSION}: upgrade spanledger"
         )
-    if int(found) < FORMAT_VERSION:
-        draft = marker.with_suffix(".new")
-        draft.write_text(f"{FORMAT_VERSION}\n")
-        draft.replace(marker)
+    return int(found)
+
+
+def claim_format(folder: Path) -> None:
+    if check_format(folder) < FORMAT_VERSION:
+        try:
+            write_durably(folder / "FORMAT", f"{FORMAT_VERSION}\n".encode())
+        except OSError as error:
+            raise UnavailableError(f"cannot write in {folder}: {error.strerror}") from error
 
 
 def pending_migrations(engine: str, applied: set[int]) -> Iterator[str]:

@@ -1,10 +1,13 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from spanledger.cli.logs import log_as_server
 from spanledger.cli.options import TOKEN_VARIABLE, Data, command_app, data_folder
 from spanledger.cli.output import say
 from spanledger.cli.signals import stop_signal
+from spanledger.model.errors import BadInputError
 
 app = command_app()
 
@@ -15,17 +18,28 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="For OTLP over HTTP, and the API.")] = 4318,
     grpc_port: Annotated[int, typer.Option(min=0, max=65535, help="For OTLP over gRPC.")] = 4317,
     grpc: Annotated[bool, typer.Option(help="Whether to listen for gRPC.")] = True,
-    token: Annotated[str | None, typer.Option(envvar=TOKEN_VARIABLE, help="What every request must carry.")] = None,
+    token: Annotated[
+        str | None, typer.Option(envvar=TOKEN_VARIABLE, help="An admin's token, beside stored ones.")
+    ] = None,
+    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="A certificate chain, in PEM.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key, in PEM.")] = None,
     data: Data = None,
 ) -> None:
-    """Receive OTLP over HTTP and gRPC, and answer the API."""
+    """Receive OTLP over HTTP and gRPC, and serve the pages and the API."""
+    from spanledger.server.listeners import Certificate
     from spanledger.server.running import serving
 
-    folder = data_folder(data)
-    with stop_signal() as stopped, serving(folder, host, port, grpc_port if grpc else None, token) as server:
+    if (tls_cert is None) != (tls_key is None):
+        raise BadInputError("--tls-cert and --tls-key go together")
+    folder, certificate = data_folder(data), Certificate(tls_cert, tls_key) if tls_cert and tls_key else None
+    log_as_server()
+    with (
+        stop_signal() as stopped,
+        serving(folder, host, port, grpc_port if grpc else None, token, certificate) as server,
+    ):
         say(f"spanledger keeps the books in {folder}", "bold")
         say(f"  OTLP over HTTP  {server.url}/v1/traces")
         if server.grpc_port is not None:
             say(f"  OTLP over gRPC  {server.url.rpartition(':')[0]}:{server.grpc_port}")
-        say(f"  Report          {server.url}/api/report?by=agent")
+        say(f"  Pages           {server.url}/")
         stopped.wait()

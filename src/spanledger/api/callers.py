@@ -1,0 +1,55 @@
+"""Who is calling, and what each role may do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal
+
+from msgspec import Struct
+
+Access = Literal["read", "records", "ingest", "admin"]
+Role = Literal["ingest", "read", "auditor", "admin"]
+
+CHANGES_NOTHING: tuple[Access, ...] = ("read", "records")
+_ACCESS_OF: dict[Role, tuple[Access, ...]] = {
+    "ingest": ("ingest",),
+    "read": ("read",),
+    "auditor": ("read", "records"),
+    "admin": ("read", "records", "ingest", "admin"),
+}
+
+
+class Caller(Struct, frozen=True):
+    name: str | None  # of the token. None is someone who needs none: the folder's owner, or anyone on an open server
+    role: Role
+
+    def may(self, access: Access) -> bool:
+        return access in _ACCESS_OF[self.role]
+
+    def refusal(self, access: Access) -> str:
+        roles = " or ".join(role for role, allowed in _ACCESS_OF.items() if access in allowed)
+        return f"the token {self.name} has the role {self.role}, and this needs {roles}"
+
+    def signature(self, claimed: str | None = None) -> str | None:
+        """For the audit log: the token, which is known, after the name that the caller gave, which is not."""
+        if self.name is None:
+            return claimed
+        return f"{claimed}, with token:{self.name}" if claimed else f"token:{self.name}"
+
+
+OWNER = Caller(None, "admin")
+_current = ContextVar("caller", default=OWNER)
+
+
+def caller() -> Caller:
+    return _current.get()
+
+
+@contextmanager
+def acting_as(who: Caller) -> Iterator[None]:
+    """Around an operation that runs for a request, in the thread that runs it."""
+    before = _current.set(who)
+    try:
+        yield
+    finally:
+        _current.reset(before)

@@ -1,0 +1,35 @@
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from spanledger.api.callers import Role
+from spanledger.api.operation import Nothing, operation
+from spanledger.api.tokens import Name, Token, Tokens
+from spanledger.books import Books
+
+
+class NewToken(Struct, forbid_unknown_fields=True):
+    """The caller makes the secret, so that it never travels."""
+
+    name: Name
+    role: Role
+    sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+
+
+class TokenName(Struct, forbid_unknown_fields=True):
+    name: str
+
+
+@operation("/api/tokens/create", "admin")
+def create(books: Books, query: NewToken) -> Token:
+    return Tokens(books.folder).add(query.name, query.role, query.sha256)
+
+
+@operation("/api/tokens/list", "admin")
+def listed(books: Books, query: Nothing) -> list[Token]:
+    return list(Tokens(books.folder).by_digest().values())
+
+
+@operation("/api/tokens/revoke", "admin")
+def revoke(books: Books, query: TokenName) -> Token:
+    return Tokens(books.folder).revoke(query.name)

@@ -1,0 +1,82 @@
+"""Access tokens, in `tokens.json`. Only their digests are kept, and a change holds from the next request on."""
+
+import hashlib
+import secrets
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import DecodeError, Meta, Struct, json
+
+from spanledger.api.callers import Role
+from spanledger.model.errors import ConflictError, NotFoundError, UnavailableError
+from spanledger.model.files import write_durably
+
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.@-]{0,63}\Z")]
+SERVER_TOKEN_NAME = "serve"  # stands for the one given to `serve --token`
+
+_changing = threading.Lock()
+
+
+class Token(Struct):
+    name: str
+    role: Role
+    sha256: str
+    created: datetime
+    revoked: datetime | None = None  # it stays listed, because the audit log names it
+
+
+def new_secret() -> str:
+    return f"sl_{secrets.token_urlsafe(32)}"
+
+
+def digest(secret: bytes) -> str:
+    """A secret has 256 random bits, so it needs no salt or slow hash."""
+    return hashlib.sha256(secret).hexdigest()
+
+
+class Tokens:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "tokens.json"
+        self._cached: tuple[object, dict[str, Token]] = (None, {})
+
+    def by_digest(self) -> dict[str, Token]:
+        """Revoked ones too. A file that cannot be read is an error, and never a server without tokens."""
+        try:
+            status = self._path.stat()
+            version = status.st_ino, status.st_mtime_ns, status.st_size
+            if self._cached[0] != version:
+                tokens = json.decode(self._path.read_bytes(), type=list[Token])
+                self._cached = version, {token.sha256: token for token in tokens}
+        except FileNotFoundError:
+            return {}
+        except (OSError, DecodeError) as error:
+            raise UnavailableError(f"cannot read {self._path}: {error}") from error
+        return self._cached[1]
+
+    def add(self, name: str, role: Role, sha256: str) -> Token:
+        with _changing:
+            tokens = self.by_digest()
+            if (known := tokens.get(sha256)) and (known.name, known.role) == (name, role):
+                return known
+            if known or name == SERVER_TOKEN_NAME or any(token.name == name for token in tokens.values()):
+                raise ConflictError(f"the name {name} is taken. The audit log names tokens, so no name is used twice")
+            token = Token(name, role, sha256, datetime.now(UTC))
+            self._save([*tokens.values(), token])
+            return token
+
+    def revoke(self, name: str) -> Token:
+        with _changing:
+            tokens = list(self.by_digest().values())
+            if (token := next((token for token in tokens if token.name == name), None)) is None:
+                raise NotFoundError(f"no token is named {name[:80]!r}. `spanledger token list` has them all")
+            token.revoked = token.revoked or datetime.now(UTC)
+            self._save(tokens)
+            return token
+
+    def _save(self, tokens: list[Token]) -> None:
+        try:
+            write_durably(self._path, json.format(json.encode(tokens)))
+        except OSError as error:
+            raise UnavailableError(f"cannot write {self._path}: {error.strerror}") from error
