@@ -30,6 +30,10 @@ def failure(status: int, message: str, request_headers: Headers) -> Response:
 def describe(error: Exception) -> tuple[int, str]:
     """Never 500, on which exporters drop the batch."""
     if isinstance(error, SpanledgerError):
-        return status_of(error), str(error)
-    log.error("A request failed", exc_info=error)
-    return 503, f"the request failed with {type(error).__name__}; the server's log has the details"
+        answer = status_of(error), str(error)
+    else:
+        log.error("A request failed", exc_info=error)
+        answer = 503, f"the request failed with {type(error).__name__}; the server's log has the details"
+    # Its frames hold the request, in a cycle with the future that carried it, until a collection that may be far off.
+    error.__traceback__ = error.__cause__ = error.__context__ = None
+    return answer
