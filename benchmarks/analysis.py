@@ -64,21 +64,24 @@ class Agent:
         _, firsts, counts = np.unique(rows[:, 0] // HOUR_US, return_index=True, return_counts=True)
         starts = rows[:, 0].tolist()
         self._ends = firsts + counts
+        self._count = self.rows_read = 0
         self._hours = [Activity("", starts[a], starts[a + n - 1], int(n)) for a, n in zip(firsts, counts, strict=True)]
 
     def read(self, now_us: int) -> Invocations | None:
-        count = int(np.searchsorted(self._rows[:, 0], now_us))
-        if count < LEAST_INVOCATIONS:
+        """None where nothing is new: rows that raised no alert an hour ago need no second look."""
+        count, known = int(np.searchsorted(self._rows[:, 0], now_us)), self._count
+        if count < LEAST_INVOCATIONS or count == known:
             return None
         sample = samples_of(self._hours[: np.searchsorted(self._ends, count, side="right")])[""]
         rows = self._rows[:count]
         taken = (self._hashes[:count] % sample.one_in == 0) | (rows[:, 0] >= (sample.all_from_us or 0))
+        self._count, self.rows_read = count, int(taken.sum())
         return Invocations(rows[taken], sample, now_us)
 
 
 def check(agents: list[Agent], now_us: int, others: int = 0) -> Iterator[Finding]:
     read = [invocations for agent in agents if (invocations := agent.read(now_us))]
-    chance = chance_for(sum(map(len, read)) + others)
+    chance = chance_for(sum(agent.rows_read for agent in agents) + others)
     for invocations in read:
         yield from invocations.findings(AlertSettings().drift_min_change / 100, chance)
 

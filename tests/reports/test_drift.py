@@ -90,6 +90,11 @@ def test_runs_in_flight_are_not_a_fall(books):
     assert not alerts(books)
 
 
+def test_a_batch_that_starts_all_at_once_is_no_shift(books):
+    send(books, *stretch(400, every=0))
+    assert not alerts(books)
+
+
 def test_a_spike_that_has_passed_is_no_alert_but_a_second_rise_is():
     random = np.random.default_rng(1)
     usual, high, again, higher = (calls_of(random, "normal", 300, factor) for factor in (1, 2, 1, 4))

@@ -101,7 +101,7 @@ def activity(transaction: Transaction, selection: Selection) -> list[Activity]:
 def read_invocations(
     transaction: Transaction, selection: Selection, samples: Mapping[str, Sample]
 ) -> dict[str, list[tuple[Any, ...]]]:
-    """For each agent, rows with the fields of `Invocation`, in no order."""
+    """For each agent, rows with the fields of `Invocation`, by their start. Those that began together are shuffled."""
     parameters: Parameters = {}
     taken = "true"
     if busy := {agent: sample for agent, sample in samples.items() if sample.one_in > 1}:
@@ -114,8 +114,9 @@ def read_invocations(
         if quiet := [agent for agent in samples if agent not in busy]:
             parameters["quiet"], is_quiet = quiet, "list_contains($quiet, agent)"
         taken = f"CASE WHEN {is_quiet} THEN true WHEN {loosest} THEN {own} ELSE false END"
+    query = f"{_invocations(selection, taken, parameters)} ORDER BY 2, hash(trace_id, invocation)"
     found: dict[str, list[tuple[Any, ...]]] = {}
-    for row in transaction.run(_invocations(selection, taken, parameters), parameters):
+    for row in transaction.run(query, parameters):
         found.setdefault(row[0], []).append(row[1:])
     return found
 

@@ -31,7 +31,6 @@ class Finding(NamedTuple):
 class Invocations:
     def __init__(self, rows: Sequence[Sequence[Any]], sample: Sample, now_us: int) -> None:
         table = np.array(rows, dtype=np.int64)
-        table = table[np.lexsort(table.T[::-1])]
         if 2 * table[:, _HAS_SPAN].sum() > len(table):
             table = table[table[:, _HAS_SPAN] == 1]  # the others are pieces whose agent span has not arrived
         # Of those that began a moment ago only the short ones have ended, and they would pass for a fall.
