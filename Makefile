@@ -1,13 +1,29 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+# Google ADK caps OpenTelemetry's version, so the oldest and the newest that we support have environments of their own.
+ADK_ENVIRONMENTS := .venv-adk-2.10 .venv-adk
+ADK_TOOLS := anthropic hypothesis opentelemetry-exporter-prometheus pytest
+.venv-adk-2.10/.installed: ADK := google-adk==2.10.*
+.venv-adk/.installed: ADK := google-adk
+
+.PHONY: demo test test-semantic test-adk e2e lint bench
 
 demo: .venv/.installed
 	@$(BIN)/spanledger demo
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n auto
+
+test-semantic: .venv/.installed-semantic
+	$(BIN)/pytest -q tests/sdk/test_semantic.py
+
+test-adk: $(ADK_ENVIRONMENTS:=/.installed)
+	for environment in $(ADK_ENVIRONMENTS); do $$environment/bin/pytest -q tests/sdk || exit; done
+
+e2e: $(ADK_ENVIRONMENTS:=/.installed)
+	@command -v prometheus >/dev/null || { echo "make e2e needs Prometheus (Debian: apt-get install prometheus)"; exit 1; }
+	for environment in $(ADK_ENVIRONMENTS); do $$environment/bin/pytest -v tests/e2e/test_example.py || exit; done
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -17,6 +33,7 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.ledger
+	$(BIN)/python -m benchmarks.sdk
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -28,3 +45,12 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@ .venv/.installed
+
+.venv/.installed-semantic: .venv/.installed-dev
+	$(BIN)/python -m pip install --quiet --editable '.[semantic]'
+	@touch $@
+
+$(ADK_ENVIRONMENTS:=/.installed): pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --upgrade --editable '.[adk]' '$(ADK)' $(ADK_TOOLS)
+	@touch $@

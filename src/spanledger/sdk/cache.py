@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-Scope = str | int | tuple[Hashable, ...] | Mapping[str, Hashable]
+Scope = str | int | tuple[Hashable, ...] | list[Any] | Mapping[str, Hashable]
 _Key = tuple[Hashable, bytes]
 
 
@@ -215,7 +215,8 @@ def _key(question: str, scope: Scope) -> _Key:
 
 
 def _frozen(scope: Scope) -> Hashable:
-    parts = scope if isinstance(scope, tuple) else tuple(scope.values()) if isinstance(scope, Mapping) else (scope,)
+    named = scope.values() if isinstance(scope, Mapping) else scope if isinstance(scope, tuple | list) else [scope]
+    parts = tuple(named)
     if not parts or None in parts or "" in parts:  # most likely a missing customer, who would share with all others
         raise ValueError(f"the scope must say who may share an answer, and no part may be empty: {scope!r}")
     return frozenset(scope.items()) if isinstance(scope, Mapping) else parts

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from typing import Any, Literal, TypeVar, cast
@@ -65,6 +66,7 @@ class ModelCall(Operation):
     def _describe(self, outer: context.Context) -> tuple[str, Attributes]:
         self._outer, self._reader = outer, ReplyReader()
         self._first_chunk_ns = 0
+        self._message_stream: Any = None
         self._stream_is_unread = self._awaits_stream = False
         self._labels = {
             conventions.OPERATION_NAME: self.operation,
@@ -89,6 +91,8 @@ class ModelCall(Operation):
             self._read(response)
             if "stream" in response and is_stream(response["stream"]):  # Bedrock's `converse_stream`
                 response["stream"] = self._watch(response["stream"])
+        elif hasattr(type(response), "current_message_snapshot"):
+            self._message_stream = response  # Anthropic's helper, which can be read in ways that we would not see
         elif is_stream(response):
             return self._watch(response)
         else:
@@ -139,6 +143,9 @@ class ModelCall(Operation):
         self._reader, self._first_chunk_ns = ReplyReader(), 0
 
     def _measure(self, seconds: float, error_type: str | None) -> None:
+        if self._message_stream is not None:
+            with suppress(AssertionError):  # which it raises if the stream never began
+                self._reader.read_snapshot(self._message_stream.current_message_snapshot)
         labels, error_type = self._report(self.span, error_type)
         instruments = state.instruments
         is_embedding = labels[conventions.OPERATION_NAME] == "embeddings"

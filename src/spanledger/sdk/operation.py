@@ -5,6 +5,7 @@ import inspect
 import time
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Self, TypeVar, cast
 
@@ -22,6 +23,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 Attributes = dict[str, Any]
 
 _MAX_REFERENCE_LENGTH = 2048
+
+_copies_in_use: ContextVar[tuple[tuple["Operation", "Operation"], ...]] = ContextVar("copies_in_use", default=())
 
 
 class Operation:
@@ -50,16 +53,31 @@ class Operation:
         pass
 
     def __enter__(self) -> Self:
-        self._begin()
-        if self._inner is not None:
-            self._token = context.attach(self._inner)
-        return self
+        use, claim = self, object()
+        if vars(self).setdefault("_claim", claim) is not claim:  # in use by another thread, task or outer block
+            use = self._fresh()
+            _copies_in_use.set((*_copies_in_use.get(), (self, use)))
+        use._begin()
+        if use._inner is not None:
+            use._token = context.attach(use._inner)
+        return use
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._token is not None:
-            context.detach(self._token)
-            self._token = None
-        self._leave(error)
+        use: Operation = self
+        if (copies := _copies_in_use.get()) and copies[-1][0] is self:
+            use = copies[-1][1]
+            _copies_in_use.set(copies[:-1])
+        if use._token is not None:
+            context.detach(use._token)
+            use._token = None
+        use._leave(error)
+        vars(use).pop("_claim", None)
+
+    def _fresh(self) -> Self:
+        use = copy.copy(self)
+        for name in "_claim", "_token", "_inner", "span":
+            vars(use).pop(name, None)
+        return use
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -110,15 +128,15 @@ class Operation:
 
     def __call__(self, function: F) -> F:
         def call(*arguments: Any, **options: Any) -> Any:
-            with copy.copy(self) as use:
+            with self._fresh() as use:
                 return use._returned(function(*arguments, **options))
 
         async def call_async(*arguments: Any, **options: Any) -> Any:
-            with copy.copy(self) as use:
+            with self._fresh() as use:
                 return use._returned(await function(*arguments, **options))
 
         def generate(*arguments: Any, **options: Any) -> Generator[Any, Any, Any]:
-            with copy.copy(self)._suspendable() as use:
+            with self._fresh()._suspendable() as use:
                 source = function(*arguments, **options)
                 advance, sent = source.send, None
                 while True:
@@ -134,7 +152,7 @@ class Operation:
                         advance, sent = source.throw, thrown
 
         async def generate_async(*arguments: Any, **options: Any) -> AsyncGenerator[Any, Any]:
-            with copy.copy(self)._suspendable() as use:
+            with self._fresh()._suspendable() as use:
                 source = function(*arguments, **options)
                 advance, sent = source.asend, None
                 while True:

@@ -69,9 +69,7 @@ class ReplyReader:
         fields = fields_of(response)
         kind = fields.get("type")
         if kind == "message_start":
-            self._read_body(fields_of(fields.get("message")))
-            self.counts.pop("output_tokens", None)  # a placeholder, which a cut stream must not pass off as the count
-            self.streamed = True
+            self.read_snapshot(fields.get("message"))
         elif isinstance(kind, str) and kind.startswith("response."):
             self._read_body(fields_of(fields.get("response")))
             self.streamed = True
@@ -82,6 +80,13 @@ class ReplyReader:
             self.streamed = True
         else:
             self._read_body(fields)
+
+    def read_snapshot(self, message: object) -> None:
+        """An Anthropic message as far as its stream has come."""
+        self._read_body(fields := fields_of(message))
+        self.streamed = True
+        if not fields.get("stop_reason"):
+            self.counts.pop("output_tokens", None)  # a placeholder, which a cut stream must not pass off as the count
 
     def is_another_reply(self, response: object) -> bool:
         """Whether this is a whole response to a further request, and not more of the one in hand."""
@@ -99,7 +104,7 @@ class ReplyReader:
         if get("status") == "failed":
             self.error = text(fields_of(get("error")).get("code") or "failed")
         if tier := get("service_tier") or get("serviceTier"):
-            self._tier = tier.get("type") if isinstance(tier, dict) else tier
+            self._tier = tier if isinstance(tier, str) else fields_of(tier).get("type")
         usage = get("usage") or get("usage_metadata") or get("usageMetadata")
         if usage is not None or not _BARE_USAGE.isdisjoint(fields):
             self.add_counts(fields if usage is None else fields_of(usage))
@@ -149,7 +154,11 @@ class ReplyReader:
 
 def _id_in(fields: Mapping[str, Any]) -> object:
     get = fields.get
-    return get("id") or get("response_id") or get("responseId") or (get("ResponseMetadata") or {}).get("RequestId")
+    return get("id") or get("response_id") or get("responseId") or _aws_request_id(fields)
+
+
+def _aws_request_id(fields: Mapping[str, Any]) -> object:
+    return fields_of(fields.get("ResponseMetadata")).get("RequestId")
 
 
 def _inclusive(found: UsageObject) -> Usage:

@@ -97,6 +97,7 @@ class Agent(Run, Decides):
         name, attributes = self._describe_run("invoke_agent", outer)
         self.agent = self
         self._calls = self._tool_calls = 0
+        self._record_ids = ()
         self._latest_call: tuple[str | None, str | None, str | None] = (None, None, None)
         self._evidence: list[dict[str, str]] = []
         if not self.remote:

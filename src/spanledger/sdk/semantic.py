@@ -12,7 +12,7 @@ from spanledger.sdk.questions import normalised
 T = TypeVar("T")
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-DEFAULT_THRESHOLD = 0.9
+DEFAULT_THRESHOLD = 0.95
 
 _MODEL_FILES = ("onnx/model.onnx", "tokenizer.json")
 _MAX_CHARACTERS = 400  # in a longer text, the one word that matters hardly moves the embedding
@@ -52,16 +52,14 @@ class SemanticMatch:
         options = runtime.SessionOptions()
         options.intra_op_num_threads = 1  # the application has other work for its cores
         self._session = runtime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
-        self._tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
+        self._tokenizer = tokenizers.Tokenizer.from_file(vocabulary).compile()
 
     def meaning(self, question: str) -> Meaning | None:
         """None for a question that the model cannot judge, which then matches only exactly."""
         text = normalised(question)
         if len(text) > _MAX_CHARACTERS or not _ENGLISH_LIKE.fullmatch(text):
             return None
-        tokens = self._tokenizer.encode(text)
+        tokens = self._tokenizer.encode(text, padding=None, truncation=None)
         columns = {"input_ids": tokens.ids, "attention_mask": tokens.attention_mask, "token_type_ids": tokens.type_ids}
         inputs = {given.name: self._numpy.array([columns[given.name]], "int64") for given in self._session.get_inputs()}
         vector = self._session.run(None, inputs)[0][0].mean(axis=0)

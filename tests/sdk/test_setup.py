@@ -1,0 +1,188 @@
+"""Whole applications, each in a process of its own."""
+
+import json
+import os
+import signal
+import socket
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import spanledger
+from tests.sdk.recording import run_program
+from tests.support import Server
+
+RUN = """
+with spanledger.workflow("month-end"), spanledger.agent("recon-agent", version="4.2.0", task="INV-1042") as agent:
+    with spanledger.model_call("anthropic", "claude-haiku-4-5") as call:
+        call.record(REPLY)
+    with spanledger.tool("fetch_bank_line"):
+        ...
+"""
+CONFIGURE = 'spanledger.configure(service="back-office", namespace="com.acme")\n'
+OFFLINE = {"OTEL_TRACES_EXPORTER": "none", "OTEL_METRICS_EXPORTER": "none"}
+
+
+def run_with(source, *arguments, status=0, **variables):
+    done = run_program(source, *arguments, env=os.environ | variables)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def assert_the_run_is_booked(server, **headers):
+    (row,) = server.get("/api/report?by=agent,agent_version", headers).json()["rows"]
+    figures = [row[key] for key in ("agent", "agent_version", "calls", "input_tokens", "cost_usd")]
+    assert figures == ["recon-agent", "4.2.0", 1, 9200, "0.00355"]
+
+
+@pytest.fixture
+def viewer():
+    """Another OTLP endpoint, which keeps each request's path, headers and body."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            requests.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        server.url, server.requests = f"http://127.0.0.1:{server.server_port}", requests
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def closed_url():
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_spans_are_flushed_at_exit(server):
+    assert run_with(CONFIGURE * 2 + RUN, OTEL_EXPORTER_OTLP_ENDPOINT=server.url).stderr == ""
+    assert_the_run_is_booked(server)
+
+
+def test_spans_are_flushed_on_sigterm(server):
+    stop = "import signal; signal.raise_signal(signal.SIGTERM)"
+    run_with(CONFIGURE + RUN + stop, status=-signal.SIGTERM, SPANLEDGER_URL=server.url)
+    assert_the_run_is_booked(server)
+
+
+def test_a_forked_child_reports_and_prices_its_calls(viewer):
+    fork = "import os\nif os.fork():\n    os.wait()\n    os._exit(0)\n"
+    run_with(CONFIGURE + fork + RUN + "spanledger.flush(); os._exit(0)", OTEL_EXPORTER_OTLP_ENDPOINT=viewer.url)
+    bodies = {path: body for path, _, body in viewer.requests}
+    assert b"recon-agent" in bodies["/v1/traces"]
+    assert b"spanledger.cost.usd" in bodies["/v1/metrics"]
+
+
+def test_grpc_is_used_when_the_variables_ask_for_it(server):
+    pytest.importorskip("opentelemetry.exporter.otlp.proto.grpc")
+    variables = {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc", "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{server.grpc}"}
+    run_with(CONFIGURE + RUN, **variables)
+    assert_the_run_is_booked(server)
+
+
+def test_a_burst_loses_no_call(server):
+    burst = """
+for number in range(6000):
+    with spanledger.model_call("anthropic", "claude-haiku-4-5") as call:
+        call.record(REPLY | {"id": f"msg_{number}"})
+"""
+    run_with(CONFIGURE + burst, SPANLEDGER_URL=server.url)
+    assert (server.total()["calls"], server.total()["cost_usd"]) == (6000, "21.3")
+
+
+def test_an_instrumentor_beside_the_sdk_is_still_one_call(server):
+    pytest.importorskip("openinference.instrumentation.openai")
+    client = """
+import httpx2, openai
+from openinference.instrumentation.openai import OpenAIInstrumentor
+
+OpenAIInstrumentor().instrument()
+usage = {"prompt_tokens": 9200, "completion_tokens": 310, "prompt_tokens_details": {"cached_tokens": 8000}}
+body = {"id": "c1", "object": "chat.completion", "model": "claude-haiku-4-5", "choices": [], "usage": usage}
+http = httpx2.Client(transport=httpx2.MockTransport(lambda request: httpx2.Response(200, json=body)))
+client = openai.OpenAI(api_key="none", base_url="http://127.0.0.1", http_client=http)
+"""
+    ask = 'client.chat.completions.create(model="claude-haiku-4-5", messages=[])'
+    variables = {"SPANLEDGER_URL": server.url, "OTEL_TRACES_EXPORTER": "console"}
+    done = run_with(CONFIGURE + client + RUN.replace("REPLY", ask), **variables)
+    assert '"name": "ChatCompletion"' in done.stdout
+    assert_the_run_is_booked(server)
+
+
+@pytest.mark.parametrize("named_ledger", [False, True])
+def test_the_application_s_provider_is_joined_and_its_viewer_gets_each_span_once(server, viewer, named_ledger):
+    own = """
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+provider = TracerProvider()
+provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+trace.set_tracer_provider(provider)
+"""
+    ledger = {"SPANLEDGER_URL": server.url} if named_ledger else {}
+    assert run_with(own + CONFIGURE + RUN, OTEL_EXPORTER_OTLP_ENDPOINT=viewer.url, **ledger).stderr == ""
+    assert b"".join(body for path, _, body in viewer.requests if path == "/v1/traces").count(b"msg_01") == 1
+    assert server.total()["calls"] == named_ledger
+
+
+def test_the_token_goes_to_the_ledger_alone(data, viewer):
+    token = "a-long-enough-token-for-the-test"
+    with Server(data, "--token", token) as server:
+        variables = {"SPANLEDGER_URL": server.url, "SPANLEDGER_TOKEN": token}
+        run_with(CONFIGURE + RUN, OTEL_EXPORTER_OTLP_ENDPOINT=viewer.url, **variables)
+        assert_the_run_is_booked(server, Authorization=f"Bearer {token}")
+    assert {(path, headers["Authorization"]) for path, headers, _ in viewer.requests} == {
+        ("/v1/traces", None),
+        ("/v1/metrics", None),
+    }
+
+
+def test_another_service_s_key_does_not_go_to_the_ledger(viewer, closed_url):
+    other = {"OTEL_EXPORTER_OTLP_ENDPOINT": closed_url, "OTEL_EXPORTER_OTLP_HEADERS": "x-api-key=theirs"}
+    run_with(CONFIGURE + RUN, SPANLEDGER_URL=viewer.url, **other)
+    assert [headers["x-api-key"] or None for _, headers, _ in viewer.requests] == [None]
+
+
+def test_with_the_server_down_the_application_runs_and_exits(closed_url):
+    done = run_with(CONFIGURE + RUN + "import time; print(time.time())", OTEL_EXPORTER_OTLP_ENDPOINT=closed_url)
+    assert "Nothing answers at 127.0.0.1" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert time.time() - float(done.stdout) < 7  # the two exporters' retries would take twice that
+
+
+def test_without_configure_nothing_is_sent_or_said():
+    assert run_with(RUN).stderr == ""
+
+
+def test_metrics_are_served_on_a_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    scrape = (
+        f"spanledger.flush(); import urllib3; print(urllib3.request('GET', 'http://127.0.0.1:{port}').data.decode())"
+    )
+    done = run_with(f"spanledger.configure(prometheus={port})" + RUN + scrape, OTEL_TRACES_EXPORTER="none")
+    (cost,) = [line for line in done.stdout.splitlines() if line.startswith("spanledger_cost_usd_total")]
+    assert cost.endswith("} 0.00355")
+    assert done.stderr == ""
+
+
+def test_the_sdk_loads_no_database_or_web_framework():
+    listing = "import json; print(json.dumps(sorted(sys.modules)))"
+    assert [name for name in json.loads(run_with(listing).stdout) if "spanledger." in name] == []
+    loaded = json.loads(run_with(CONFIGURE + RUN + listing, OTEL_SDK_DISABLED="true", **OFFLINE).stdout)
+    assert {"duckdb", "starlette", "fastapi", "uvicorn", "typer", "numpy"}.isdisjoint(loaded)
+
+
+def test_every_public_name_loads():
+    assert sorted(spanledger._MODULES) == spanledger.__all__
+    assert all(callable(getattr(spanledger, name)) for name in spanledger.__all__)
