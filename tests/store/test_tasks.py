@@ -63,7 +63,9 @@ def test_no_entries_and_no_price_are_not_a_cost_of_zero(books):
 
 @pytest.mark.parametrize("agents", [63, 64])
 def test_few_and_many_groups_are_counted_alike(books, agents):
-    spans = [agent(f"a{n}", task(f"T{n // 2}", ("failure", "success")[n % 2]), trace=n + 1, after=n) for n in range(agents)]
+    spans = [
+        agent(f"a{n}", task(f"T{n // 2}", ("failure", "success")[n % 2]), trace=n + 1, after=n) for n in range(agents)
+    ]
     send(books, *spans, agent("a0", trace=999))
     found = counts(books, ["agent"])
     assert found[()] == TaskCounts(33, agents // 2, agents % 2)

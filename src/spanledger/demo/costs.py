@@ -20,7 +20,7 @@ _UPKEEP = (("contract-reviewer", "0.75"), ("support-agent", "0.5"), ("triage", "
 def fill(books: Books, runs: Sequence[Run]) -> None:
     first, last = runs[0].start.date(), runs[-1].start.date()
     days = [first + timedelta(days=number) for number in range((last - first).days + 1)]
-    start = first.replace(day=1)
+    start = date(first.year - 2, 1, 1)  # the audit log goes back further than the spans
     set_rates(
         books,
         [

@@ -27,6 +27,9 @@ MOST_ROWS = 5_000_000
 _HEADER_WITHIN = 50
 _SEPARATORS = ",;\t|"
 _MOST_FAULTS = 10
+_MOST_CELLS = 50_000_000
+_FIGURE = re.compile(r"\W*(?:[A-Z]{3}\W*)?[0-9][\W0-9]*\w{0,3}\W*")
+_EXTENT = re.compile(rb'dimension ref="[A-Z]+[0-9]+:([A-Z]{1,3})([0-9]{1,7})"')
 
 
 @dataclass
@@ -120,12 +123,24 @@ def _unpacked(body: bytes) -> bytes:
             body = zstandard.ZstdDecompressor().stream_reader(body).read(MOST_BYTES + 1)
         size = len(body)
         if body.startswith(b"PK\x03\x04"):
-            size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(body)).infolist())
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError, zipfile.BadZipFile) as error:
+            archive = zipfile.ZipFile(io.BytesIO(body))
+            size = sum(member.file_size for member in archive.infolist())
+            _check_extents(archive)
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError, zipfile.BadZipFile, RuntimeError) as error:
         raise BadInputError(f"the file is damaged or cut short: {error}") from error
     if size > MOST_BYTES:
         raise TooLargeError(f"unpacked, it is larger than the limit of {MOST_BYTES >> 20} MB: split it")
     return body
+
+
+def _check_extents(archive: zipfile.ZipFile) -> None:
+    """A sheet is read as a full grid, so one stray value in a far corner would take all the memory."""
+    for name in archive.namelist():
+        if name.startswith("xl/worksheets/") and (extent := _EXTENT.search(archive.open(name).read(4096))):
+            columns = sum((letter - 64) * 26**power for power, letter in enumerate(reversed(extent[1])))
+            if columns * int(extent[2]) > _MOST_CELLS:
+                corner = (extent[1] + extent[2]).decode()
+                raise TooLargeError(f"a sheet reaches to cell {corner}, past the limit of {_MOST_CELLS:,} cells")
 
 
 def _text(body: bytes, encoding: str | None) -> str:
@@ -150,13 +165,25 @@ def _csv_rows(text: str, separator: str) -> Iterator[Row]:
 def _sheets(body: bytes, wanted: str | None) -> list[tuple[str, Sequence[Iterable[object]]]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    is_ods = b"opendocument" in body[:200]  # whose merged cells the library does not tell
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(body))
         if wanted is None:
             names = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
         elif not (names := [name for name in workbook.sheet_names if name.casefold() == wanted.casefold()]):
             raise BadInputError(f"it has no sheet {wanted!r}, only {', '.join(workbook.sheet_names)}")
-        return [(name, workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)) for name in names]
+        sheets: list[tuple[str, Sequence[Iterable[object]]]] = []
+        for name in names:
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=not is_ods)
+            rows = sheet.to_python(skip_empty_area=False)
+            # A name or a date that is merged over several rows is that of each, but an amount counts once.
+            for (top, left), (bottom, _) in () if is_ods else sheet.merged_cell_ranges:
+                value = rows[top][left] if top < len(rows) and left < len(rows[top]) else ""
+                if isinstance(value, date) or (isinstance(value, str) and not _FIGURE.fullmatch(value)):
+                    for row in rows[top + 1 : bottom + 1]:
+                        row[left] = value
+            sheets.append((name, rows))
+        return sheets
     except CalamineError as error:
         raise BadInputError(f"it cannot be read as a workbook: {error}") from error
 

@@ -36,6 +36,7 @@ _NAMES = {
     "facture, rechnung, beleg, id",
 }
 _KEYS = {field: [simplified(name) for name in names.split(",")] for field, names in _NAMES.items()}
+_AMOUNT_OR_COST = _KEYS["amount"][:7]  # beside a cost, an amount may be a quantity
 
 TIME_FIELDS = ("hours", "minutes", "seconds", "duration")
 _ALWAYS = ("date", "from", "to", "amount", "currency", "reference")
@@ -104,6 +105,8 @@ class ColumnFinder:
                 found[field] = matches
         taken = {at for matches in found.values() for at in matches}
         bare = {at: _parts(name[:100])[0] for at, name in enumerate(header) if at not in taken}
+        if "hours" in self._fields:  # where a total may be one of hours
+            bare = {at: name for at, name in bare.items() if name not in ("total", "summe")}
         settled = {*self.mapped, *self.fixed}
         if not settled.isdisjoint(TIME_FIELDS):
             settled.update(TIME_FIELDS)
@@ -111,7 +114,8 @@ class ColumnFinder:
             settled.update(("from", "to"))
         for field in self._fields:
             if field not in settled and (key := next((key for key in _KEYS[field] if key in bare.values()), None)):
-                matches = [at for at, name in bare.items() if name == key]
+                rivals = _AMOUNT_OR_COST if key in _AMOUNT_OR_COST else (key,)
+                matches = [at for at, name in bare.items() if name in rivals]
                 found[field] = matches[:1] if field == "reference" else matches
         return found
 

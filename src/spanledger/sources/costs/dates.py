@@ -40,13 +40,18 @@ def day_order(cells: Iterable[Cell]) -> Order | None:
     return None
 
 
-def read_days(cell: Cell, order: Order | None, zone: tzinfo) -> Days:
-    """A day, or all the days of a month. A time with an offset falls on its day in `zone`. Raises ValueError."""
+def read_days(cell: Cell, order: Order | None, zone: tzinfo, *, is_end: bool = False) -> Days:
+    """A day, or all the days of a month. Raises ValueError.
+
+    A time with an offset falls on its day in `zone`, except midnight, which programs write for the edge of a day.
+    """
     text = tidy(cell).upper()[:100]
     time = _TIME.search(text)
     try:
         if time and time[1]:
-            day = datetime.fromisoformat(re.sub(r" (?=[-+Z])", "", text.replace(" UTC", "Z"))).astimezone(zone).date()
+            moment = datetime.fromisoformat(re.sub(r" (?=[-+Z])", "", text.replace(" UTC", "Z")))
+            is_edge = not (moment.hour or moment.minute or moment.second)
+            day = moment.date() - timedelta(days=is_end) if is_edge else moment.astimezone(zone).date()
             days = day, day
         else:
             days = _days(text[: time.start()] if time else text, order)

@@ -67,7 +67,7 @@ def read_number(cell: Cell, mark: Mark | None) -> tuple[Decimal, str]:
         raise ValueError(f"{text[:40]!r} is not a number")
     around = f"{parts[1]} {parts[3]}"
     signs = re.sub(r"[^-+()]", "", around)
-    if signs not in ("", "+", "-", "()"):
+    if signs not in ("", "+", "-", "()") or text.startswith("#"):
         raise ValueError(f"{text!r} is not a number")
     number = _digits(parts[2], mark)
     return _bounded(-number if signs in ("-", "()") else number), re.sub(r"[-+()]", "", around).strip()

@@ -35,6 +35,7 @@ _TOTAL = re.compile(
     r"(grand|sub|sous|zwischen|gesamt|end)?(totals?|totaux|sum|somme|summe|gesamt(betrag)?)(general|ht)?"
 )
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b\ufeff]")
+_MONEY_FIELDS = ("amount", "hourly_rate")
 _LONGEST_NAME = 500
 _LONGEST_RANGE = timedelta(days=3660)
 _PLACES = Decimal("1e-12")
@@ -151,7 +152,7 @@ class _Reader:
         order = self._options.date_order or day_order(dict.fromkeys(chain(*dates)))
         read_day = partial(read_days, order=order, zone=self._zone)
         columns = [
-            *(self._column(field, read_day) for field in ("date", "from", "to")),
+            *(self._column(field, partial(read_day, is_end=field == "to")) for field in ("date", "from", "to")),
             *(self._column(field, partial(read_amount, mark=self._marks.get(field))) for field in _MONEY_FIELDS),
             self._minutes(),
             self._column("currency", read_currency),
@@ -185,15 +186,16 @@ class _Reader:
         has_digit = cache(lambda cell: any(map(str.isdigit, str(cell))))
         for line, cells in self._table.rows:
             undated = not (dated and (has_digit(cells[date_at[0]]) or has_digit(cells[date_at[-1]])))
-            if undated and self._is_no_cost(line, cells):
+            if undated and self._is_no_cost(line, cells, dated):
                 continue
             self._lines.append(line)
             for append, position in appends:
                 append(cells[position])
 
-    def _is_no_cost(self, line: int, cells: Sequence[Cell]) -> bool:
+    def _is_no_cost(self, line: int, cells: Sequence[Cell], dated: bool) -> bool:
         """Whether a row with no date is a total, or the units below the header."""
-        if any(_TOTAL.fullmatch(simplified(word)) for cell in cells for word in (cell, *str(cell).split()[:1])):
+        first_words = [word for cell in cells for word in str(cell).split()[:1]] if dated else []
+        if any(_TOTAL.fullmatch(simplified(word)) for word in (*cells, *first_words)):
             if len(self._notes) < 5:
                 self._notes.append(f"{self._table.place(line).capitalize()} is a total, and is left out.")
             return True
@@ -267,7 +269,7 @@ class _Reader:
             return CostRow(*day, amount[0], self._currency("amount", amount[1], currency), minutes, *names)
         if minutes is None:
             field = next(field for field in (*TIME_FIELDS, "amount") if field in self._cells)
-            raise _BadCellError(field, "it is empty. Write 0 for no cost, or take the row out")
+            raise _BadCellError(field, "it is empty, or an error. Write 0 for no cost, or take the row out")
         if rate is None:
             return CostRow(*day, None, None, minutes, *names)
         cost = _WIDE.quantize(_WIDE.divide(_WIDE.multiply(minutes, rate[0]), 60), _PLACES)
@@ -295,9 +297,6 @@ class _Reader:
             raise _BadCellError(field, "no currency is named, and a decimal comma is rare in dollars: give --currency")
         self._notes.append(f"No currency is named, so amounts are taken as {usual or USD}. --currency sets another.")
         return usual or USD
-
-
-_MONEY_FIELDS = ("amount", "hourly_rate")
 
 
 def _is_sum(rows: Sequence[CostRow]) -> bool:

@@ -1,0 +1,101 @@
+import csv
+import io
+import zipfile
+from decimal import Decimal
+
+import duckdb
+import pytest
+from python_calamine import CalamineWorkbook
+
+from spanledger.reports.exports.files import EntriesExport, StatementExport, export_entries, export_statement
+from spanledger.sources.focus import read_focus
+from spanledger.store.files import join_parquet
+from tests.costs_support import book_bill, load, work
+from tests.support import chat, report, send, tool
+
+FORMULA = '=HYPERLINK("http://example.com")'
+
+
+def rows_of(file):
+    return list(csv.DictReader(io.StringIO(file.body.decode())))
+
+
+@pytest.mark.parametrize("name", [FORMULA, "<r><t>a</t></r>"])
+def test_a_name_stays_text_in_a_workbook(books, name):
+    work(books, name, trace=1)
+    for file, sheet in (
+        (export_entries(books, EntriesExport(format="xlsx")), "entries"),
+        (export_statement(books, StatementExport(month="2026-12", format="xlsx")), "rows"),
+    ):
+        book = CalamineWorkbook.from_filelike(io.BytesIO(file.body))
+        header, first, *_ = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python()
+        assert first[header.index("agent")] == name
+        archive = zipfile.ZipFile(io.BytesIO(file.body))
+        assert not any(b"<f>" in archive.read(member) for member in archive.namelist() if "sheets/" in member)
+
+
+def test_csv_keeps_a_formula_as_text_a_credit_as_a_number_and_unknown_as_empty(books):
+    work(books, FORMULA, trace=1, model="no-such-model")
+    load(books, "platform", "date,service,amount", "2026-12-01,back-office,-10.5")
+    (call,) = (row for row in rows_of(export_entries(books, EntriesExport())) if row["kind"] == "call")
+    assert (call["agent"], call["cost_usd"], call["time"]) == (f"'{FORMULA}", "", "2026-12-15T12:00:00.000000Z")
+    (row,) = rows_of(export_statement(books, StatementExport(month="2026-12")))
+    assert (row["agent"], row["platform"], row["inference"]) == (f"'{FORMULA}", "-10.5", "")
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_pages_hold_each_entry_once(books, tmp_path, format):
+    send(books, *(chat(trace=number + 1, after=number // 3) for number in range(10)))
+    query, parts = EntriesExport(format=format, page_rows=2, where=["model=claude-haiku-4-5"]), []
+    while not parts or query.page is not None:
+        page = export_entries(books, query)
+        parts.append(tmp_path / f"{len(parts)}.parquet")
+        parts[-1].write_bytes(page.body)
+        query.page = page.next_page
+    whole = tmp_path / f"all.{format}"
+    join_parquet(parts, whole) if format == "parquet" else whole.write_bytes(b"".join(p.read_bytes() for p in parts))
+    figures = f"SELECT count(*), count(DISTINCT trace_id), sum(cost_usd::DECIMAL(18, 6)) FROM '{whole}'"
+    assert (len(parts), duckdb.sql(figures).fetchall()) == (4, [(10, 10, Decimal("0.1075"))])
+
+
+def test_focus_rows_multiply_out_and_add_up_to_the_ledger(books):
+    calls = [chat(cached=8000), chat(after=2), chat("no-such-model", after=4), tool()]
+    send(
+        books,
+        *calls,
+        *(
+            chat("gemini-2.5-pro", tokens, 10, at="2026-11-15T12:00Z", after=tokens / 9999)
+            for tokens in (150_000, 160_000, 250_000)
+        ),
+    )
+    file = export_entries(books, EntriesExport(format="focus"))
+    rows = rows_of(file)
+    assert sum(row.billed_cost for row in read_focus(file.body)) == report(books).total.cost_usd
+    assert all(
+        Decimal(row["ListUnitPrice"]) * Decimal(row["PricingQuantity"]) == Decimal(row["ListCost"]) for row in rows
+    )
+    inputs = [(row["x_Model"], float(row["ConsumedQuantity"])) for row in rows if row["SkuId"].endswith("/input")]
+    assert inputs == [("gemini-2.5-pro", 310_000), ("gemini-2.5-pro", 250_000), ("claude-haiku-4-5", 10_400)]
+    assert "no rate (1)" in file.notes[0]
+
+
+def test_focus_shows_a_discount_and_a_booked_gap(data, books):
+    (data / "prices.toml").write_text("[[discount]]\npercent = 10")
+    work(books, "a", 2, trace=1)
+    book_bill(books, "2.5")
+    rows = list(read_focus(export_entries(books, EntriesExport(format="focus")).body))
+    assert [(row.charge_category, row.list_cost, row.billed_cost) for row in rows] == [
+        ("Usage", Decimal("0.2"), Decimal("0.18")),
+        ("Usage", Decimal("1.8"), Decimal("1.62")),
+        ("Adjustment", Decimal("0.7"), Decimal("0.7")),
+    ]
+
+
+def test_a_statement_in_focus_adds_up(books):
+    work(books, "a", 2, trace=1)
+    load(books, "platform", "date,service,amount", "2026-12-01,wiki,10")
+    rows = list(read_focus(export_statement(books, StatementExport(month="2026-12", format="focus")).body))
+    assert [(row.service, row.tags, row.billed_cost) for row in rows] == [
+        ("inference", {"agent": "a"}, 2),
+        ("platform", {"agent": "unallocated"}, 10),
+    ]
