@@ -51,10 +51,7 @@ def _print_lines(statement: Statement) -> None:
             if line == "inference" and amount and statement.inference_status == "estimate"
             else line
         )
-        partial = _is_partial(statement, line)
-        text = ("≥ " if partial and amount is not None else "") + _amount(
-            amount, currency, "unknown" if partial else "no data"
-        )
+        text = _line_amount(amount, currency, _is_partial(statement, line))
         rows.append(
             [
                 name,
@@ -63,7 +60,8 @@ def _print_lines(statement: Statement) -> None:
                 *beside(amount, before.lines[line] if before else None),
             ]
         )
-    total = _amount(statement.total, currency, "no data")
+    partial = any(_is_partial(statement, line) for line in LINES)
+    total = _line_amount(statement.total, currency, partial)
     footer = ["total", total, "", *beside(statement.total, before.total if before else None)]
     header = ["line", statement.month, "share", *([before.month, "change"] if before else [])]
     print_table(header, rows, footer=footer)
@@ -166,6 +164,12 @@ def _padded(name: str, by: Sequence[str]) -> list[str]:
 
 def _amount(amount: Decimal | None, currency: str, otherwise: str) -> str:
     return otherwise if amount is None else money(amount, currency)
+
+
+def _line_amount(amount: Decimal | None, currency: str, partial: bool) -> str:
+    if amount is None:
+        return "unknown" if partial else "no data"
+    return ("≥ " if partial else "") + money(amount, currency)
 
 
 def _signed(amount: Decimal | None, currency: str) -> str:

@@ -143,6 +143,8 @@ class _Issuer:
         except MissingRateError as error:
             statement.notes.append(f"The month before is not shown: {error}")
             return statement
+        if frozen_in and before.closed_at is None:
+            statement.notes.append(f"{before.month} was not closed in {before.currency}, so it is shown as it is now.")
         if before.adjustments is not None:
             before.adjustments.rows = []
         statement.previous = Summary(**{name: getattr(before, name) for name in Summary.__struct_fields__})
