@@ -84,11 +84,16 @@ def test_search(books):
     )
     assert found(books) == ["c", "b", "a"]
     assert found(books, task="T'1") == found(books, reviewer="ann", decision="escalated") == ["c"]
-    assert found(books, agent="triage") == found(books, version="2") == found(books, limit=1, offset=1) == ["b"]
+    assert found(books, agent="Triage") == found(books, version="2") == found(books, limit=1, offset=1) == ["b"]
     assert found(books, decision="escalated") == found(books, since="2026-12") == ["c", "b"]
     assert found(books, reviewer="ann") == found(books, decision="matched") == ["c", "a"]
     assert found(books, since="2026-12", until="2026-12-02", tz="Europe/Paris") == ["a"]
     assert search_decisions(books, SearchQuery(limit=2)).more
+
+
+def test_search_reaches_every_stretch_of_the_index(books):
+    add(books, *(record(f"r{number}", taskRef=f"T{number % 2**14}") for number in range(2**14 + 2)))
+    assert found(books, task="T1") == ["r16385", "r1"]
 
 
 def test_on_day_31_the_spans_are_gone_and_the_record_and_its_cost_answer(books, monkeypatch):
@@ -158,7 +163,7 @@ def test_an_erasure_waits_for_a_reader_of_the_old_pages(books, data):
 def test_expiry_follows_the_class_and_a_hold_blocks_it_and_erasure(data):
     with with_settings(data, '[retention.classes]\nfinancial = "7 years"\nbrief = 30\nkept = "forever"') as books:
         classes = "financial", "brief", "kept", "unlisted"
-        add(books, *(record(name, retentionClass=name) for name in classes), record("held", retentionClass="brief"))
+        add(books, *(record(name, retentionClass=name) for name in classes), record("held", retentionClass="Brief "))
         assert [log.hold(books, ["held"], "case 7", "counsel") for _ in range(2)] == [1, 0]
         with pytest.raises(ConflictError, match=r"held is on hold \(case 7\)"):
             log.erase(books, ["kept", "held"], None)

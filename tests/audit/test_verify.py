@@ -82,7 +82,7 @@ def test_every_fault_is_listed(data, held):
 
 
 def test_an_index_that_hides_a_record_is_caught(data, held):
-    hiding = "CREATE INDEX search_by_task ON search (task) WHERE task IS NOT NULL"
+    hiding = "CREATE INDEX search_by_task ON search (idx >> 14, task) WHERE task IS NOT NULL"
     tamper(data, f"DROP INDEX search_by_task; {hiding} AND idx != 3")
     tamper(
         data, f"PRAGMA writable_schema = ON; UPDATE sqlite_master SET sql = '{hiding}' WHERE name = 'search_by_task'"

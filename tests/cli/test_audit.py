@@ -68,6 +68,23 @@ def test_over_http_and_beside_a_server(server):
     assert "2 records intact, 1 erased" in run("audit", "verify").stdout
 
 
+def test_the_log_names_the_token_and_only_an_auditor_reads_records(server):
+    roles = "ingest", "read", "auditor", "admin"
+    tokens = {role: run("token", "create", f"the-{role}", "--role", role).stdout.strip() for role in roles}
+    ingest, read, auditor, admin = ({"Authorization": f"Bearer {tokens[role]}"} for role in roles)
+    server.post(request(chat(trace=int(FIRST["traceId"], 16))), headers=ingest)
+    server.post(json.dumps(record("a")), "/api/records", headers=ingest)
+    holds = [
+        server.post('{"record_ids": ["a"], "by": "ann"}', "/api/audit/hold", headers=who) for who in (auditor, admin)
+    ]
+    assert [answer.status for answer in holds] == [403, 200]
+    entries = server.get("/api/audit/show?record_id=a", auditor).json()["entries"]
+    assert [entry["by"] for entry in entries] == ["token:the-ingest", "ann, with token:the-admin"]
+    assert server.get("/api/audit/show?record_id=a", read).status == 403
+    explain = f"/api/explain?trace_id={FIRST['traceId']}"
+    assert [len(server.get(explain, who).json()["records"]) for who in (read, auditor)] == [0, 1]
+
+
 def test_a_server_and_an_import_both_apply_the_retention(data, tmp_path):
     def age_the_spans():
         with closing(sqlite3.connect(data / "spans.journal")) as journal, journal:

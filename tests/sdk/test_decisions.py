@@ -25,7 +25,7 @@ with spanledger.workflow("month-end"), spanledger.agent("recon-agent", version="
     with spanledger.retrieval("ledger-accounts"):
         pass
     with spanledger.model_call("anthropic", "claude-haiku-4-5") as call:
-        call.record({"type": "message", "model": "claude-haiku-4-5", "usage": {"input_tokens": 1000, "output_tokens": 0}})
+        call.record({"type": "message", "usage": {"input_tokens": 1000, "output_tokens": 0}})
     evidence, checks = [{"source": "bank-lines", "id": "BL-1"}], [{"name": "amounts-equal", "passed": True}]
     print(agent.decide("matched", evidence=evidence, checks=checks, input="the invoice"))
     print(agent.decide("filed"))

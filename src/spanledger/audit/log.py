@@ -13,7 +13,7 @@ from spanledger.audit.checking import History, Prover, no_such_record
 from spanledger.audit.entries import SALT_BYTES, Envelope, read_envelope
 from spanledger.audit.file import LOG_NAME, DamagedLogError, LogFile, reading_file
 from spanledger.audit.notes import Checkpoint, VerifierKey
-from spanledger.audit.search_keys import Criteria
+from spanledger.audit.search_keys import Criteria, text_key
 from spanledger.audit.submissions import Submission
 from spanledger.audit.writer import Commit, Writer
 from spanledger.books import Books
@@ -170,7 +170,9 @@ def expire(books: Books, now_us: int, by: str | None = None) -> Expired:
 
 
 def expiry_of(record: DecisionRecord, periods: Mapping[str, Period]) -> datetime | None:
-    period = periods.get(record.retention_class)
+    own = text_key(record.retention_class)
+    spelt_alike = (period for name, period in periods.items() if text_key(name) == own)
+    period = next(spelt_alike, None)
     return period.after(from_us(moment_us(record.occurred_at))) if period else None
 
 

@@ -29,8 +29,9 @@ CREATE TABLE search (
     class INTEGER
 );
 CREATE INDEX search_by_time ON search (occurred_us);
-CREATE INDEX search_by_trace ON search (trace) WHERE trace IS NOT NULL;
-CREATE INDEX search_by_task ON search (task) WHERE task IS NOT NULL;
+-- By stretch of the log first: hashes are random, and a commit would else touch pages all over a large index.
+CREATE INDEX search_by_trace ON search (idx >> 14, trace) WHERE trace IS NOT NULL;
+CREATE INDEX search_by_task ON search (idx >> 14, task) WHERE task IS NOT NULL;
 CREATE INDEX search_by_review ON search (reviewed_us, reviewer) WHERE reviewed_us IS NOT NULL;
 CREATE INDEX search_by_amends ON search (amends) WHERE amends IS NOT NULL;
 

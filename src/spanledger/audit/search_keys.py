@@ -8,6 +8,12 @@ from spanledger.model.record import Amendment, Record, reviewed_us
 
 COLUMNS = "amends decision reviewer reviewed_us occurred_us trace task agent version class".split()  # noqa: SIM905
 
+_IN_EACH_STRETCH = """
+WITH stretches (number) AS (
+    SELECT 0 UNION ALL SELECT number + 1 FROM stretches WHERE number < (SELECT min(max(idx) >> 14, 1000000) FROM search)
+)
+SELECT idx FROM stretches CROSS JOIN search WHERE idx >> 14 = number"""
+
 Keys = tuple[int | None, ...]
 
 
@@ -30,7 +36,8 @@ class Criteria(Struct, kw_only=True, omit_defaults=True):
 
 
 def text_key(text: str | None) -> int | None:
-    return None if text is None else xxh3_64_intdigest(text.encode(errors="surrogatepass")) >> 1
+    """Spaces around it and the case of ASCII letters do not count. Other letters' cases vary by Unicode version."""
+    return None if text is None else xxh3_64_intdigest(text.encode(errors="surrogatepass").strip().lower()) >> 1
 
 
 def keys_of(record: Record, envelope: Envelope) -> Keys:
@@ -44,7 +51,7 @@ def keys_of(record: Record, envelope: Envelope) -> Keys:
         text_key(record.decision),
         *reviewed,
         envelope.occurred_us,
-        text_key(record.trace_id and record.trace_id.lower()),
+        text_key(record.trace_id),
         text_key(record.task_ref),
         text_key(record.agent_id.name),
         text_key(record.agent_id.version),
@@ -60,8 +67,8 @@ def condition(criteria: Criteria) -> tuple[str, list[int | None]]:
     clauses = {
         "occurred_us >= ?": since,
         "occurred_us < ?": until,
-        "task = ?": text_key(criteria.task),
-        "trace = ?": text_key(criteria.trace_id),
+        f"idx IN ({_IN_EACH_STRETCH} AND task = ?)": text_key(criteria.task),
+        f"idx IN ({_IN_EACH_STRETCH} AND trace = ?)": text_key(criteria.trace_id),
         "agent = ?": text_key(criteria.agent),
         "version = ?": text_key(criteria.version),
         "class = ?": text_key(criteria.retention_class),

@@ -64,6 +64,8 @@ class RetentionSettings(Section):
     def __post_init__(self) -> None:
         self.span_period()
         self.class_periods()
+        if len({name.strip().lower() for name in self.classes}) < len(self.classes):
+            raise ValueError("two classes differ only in letter case or spaces, which do not count")
 
     def span_period(self) -> Period | None:
         return parse_period(self.spans, "spans")

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 
+from spanledger.api.callers import caller
 from spanledger.api.operation import Nothing, operation
 from spanledger.audit import log
 from spanledger.audit.search_keys import Criteria
@@ -65,7 +66,7 @@ class Missing(Struct):
 @operation("/api/records", "ingest")
 def add(books: Books, query: Raw) -> log.Appended:
     """The body is read as it came, because a decoder would hide duplicate keys."""
-    return log.append(books, read_submissions(bytes(query)))
+    return log.append(books, read_submissions(bytes(query)), caller().signature())
 
 
 @operation("/api/records/schema", "read")
@@ -73,17 +74,17 @@ def schema(books: Books, query: Nothing) -> dict[str, Any]:
     return record_schema()
 
 
-@operation("/api/audit/show", "read")
+@operation("/api/audit/show", "records")
 def show(books: Books, query: ShowQuery) -> Decision:
     return decisions.show_decision(books, query.record_id)
 
 
-@operation("/api/audit/search", "read")
+@operation("/api/audit/search", "records")
 def search(books: Books, query: SearchQuery) -> Found:
     return decisions.search_decisions(books, query)
 
 
-@operation("/api/audit/missing", "read")
+@operation("/api/audit/missing", "records")
 def missing(books: Books, query: Nothing) -> Missing:
     found = decisions.missing_records(books)
     listed = list(islice(found, _MOST_MISSING_LISTED))
@@ -97,7 +98,7 @@ def key(books: Books, query: Nothing) -> Key:
 
 @operation("/api/audit/key/rotate", "admin")
 def rotate(books: Books, query: Rotation) -> Key:
-    return Key(str(log.rotate_key(books, query.replaces, query.by, lost=query.lost)))
+    return Key(str(log.rotate_key(books, query.replaces, caller().signature(query.by), lost=query.lost)))
 
 
 @operation("/api/audit/checkpoint", "read")
@@ -105,7 +106,7 @@ def checkpoint(books: Books, query: Nothing) -> SignedCheckpoint:
     return SignedCheckpoint(log.hand_out_checkpoint(books).note)
 
 
-@operation("/api/audit/export", "read")
+@operation("/api/audit/export", "records")
 def export(books: Books, query: ExportQuery) -> Bundle:
     from spanledger.audit.bundle import write_bundle
 
@@ -120,14 +121,14 @@ def export(books: Books, query: ExportQuery) -> Bundle:
 
 @operation("/api/audit/hold", "admin")
 def hold(books: Books, query: Change) -> Changed:
-    return Changed(log.hold(books, query.record_ids, query.reason, query.by))
+    return Changed(log.hold(books, query.record_ids, query.reason, caller().signature(query.by)))
 
 
 @operation("/api/audit/release", "admin")
 def release(books: Books, query: Change) -> Changed:
-    return Changed(log.hold(books, query.record_ids, query.reason, query.by, release=True))
+    return Changed(log.hold(books, query.record_ids, query.reason, caller().signature(query.by), release=True))
 
 
 @operation("/api/audit/erase", "admin")
 def erase(books: Books, query: Change) -> Changed:
-    return Changed(log.erase(books, query.record_ids, query.reason, query.by))
+    return Changed(log.erase(books, query.record_ids, query.reason, caller().signature(query.by)))

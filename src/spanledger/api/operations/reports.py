@@ -1,5 +1,6 @@
 from msgspec import Struct
 
+from spanledger.api.callers import caller
 from spanledger.api.operation import Nothing, operation
 from spanledger.books import Books
 from spanledger.reports.explain import Explanation, explain_trace
@@ -18,7 +19,10 @@ def report(books: Books, query: ReportQuery) -> Report:
 
 @operation("/api/explain", "read")
 def explain(books: Books, query: ExplainQuery) -> Explanation:
-    return explain_trace(books, query.trace_id)
+    run = explain_trace(books, query.trace_id)
+    if not caller().may("records"):
+        run.records = []
+    return run
 
 
 @operation("/api/status", "read")

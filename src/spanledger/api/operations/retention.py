@@ -1,5 +1,6 @@
 from msgspec import Struct
 
+from spanledger.api.callers import caller
 from spanledger.api.operation import operation
 from spanledger.api.operations.audit import Short
 from spanledger.audit.log import records_naming
@@ -29,7 +30,7 @@ class Forgot(Struct):
 
 @operation("/api/expire", "admin")
 def expire(books: Books, query: ExpireQuery) -> Expiry:
-    return Expiry(expire_spans(books), expire_records(books, query.by))
+    return Expiry(expire_spans(books), expire_records(books, caller().signature(query.by)))
 
 
 @operation("/api/forget", "admin")
