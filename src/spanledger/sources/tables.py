@@ -13,6 +13,7 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import partial
 from itertools import islice
+from xml.etree import ElementTree
 
 import zstandard
 
@@ -38,6 +39,7 @@ class Table:
     header_line: int
     rows: Iterator[Row]  # those below the header, each as wide as it; empty ones are left out
     sheet: str | None
+    number_formats: Sequence[str] = ()  # those in use anywhere in a workbook
 
     def place(self, line: int, column: int | None = None) -> str:
         row = f"line {line}" if self.sheet is None else f"sheet {self.sheet}, row {line}"
@@ -72,7 +74,7 @@ def read_table(
     (score, line, header), name, rows = max(found, key=lambda each: (each[0][0], len(each[0][2])))
     if len(rivals := [other for (known_there, _, _), other, _ in found if other and known_there >= min(score, 3)]) > 1:
         raise BadInputError(f"the workbook has several sheets to read ({', '.join(rivals)}): choose one with --sheet")
-    table = Table(header, line, iter(()), name)
+    table = Table(header, line, iter(()), name, _number_formats(body) if body.startswith(b"PK\x03\x04") else ())
     table.rows = _below_header(rows(), table)
     return table
 
@@ -141,6 +143,15 @@ def _check_extents(archive: zipfile.ZipFile) -> None:
             if columns * int(extent[2]) > _MOST_CELLS:
                 corner = (extent[1] + extent[2]).decode()
                 raise TooLargeError(f"a sheet reaches to cell {corner}, past the limit of {_MOST_CELLS:,} cells")
+
+
+def _number_formats(body: bytes) -> list[str]:
+    try:
+        styles = ElementTree.fromstring(zipfile.ZipFile(io.BytesIO(body)).read("xl/styles.xml"))
+    except (KeyError, ElementTree.ParseError):
+        return []
+    used = {style.get("numFmtId") for style in styles.iterfind("{*}cellXfs/{*}xf")}
+    return [f.get("formatCode", "") for f in styles.iterfind("{*}numFmts/{*}numFmt") if f.get("numFmtId") in used]
 
 
 def _text(body: bytes, encoding: str | None) -> str:

@@ -90,18 +90,17 @@ def _work(transaction: Transaction, selection: Selection, keys: Sequence[str]) -
     """The period's entries, each with its task or else its run. Those that a filter leaves out still tell outcomes."""
     chosen, parameters = where(selection)
     period, _ = where(Selection(selection.since_us, selection.until_us))
-    entries = f"entries WHERE {period}"
-    named, total = transaction.run(f"SELECT count(task), count(*) FROM {entries}")[0]
-    task = "task"
-    if 0 < named < total:
-        task = "coalesce(task, task_of_run)"
-        entries = f"""entries LEFT JOIN (
-            SELECT trace_id, min(task) AS task_of_run FROM {entries} GROUP BY trace_id
-            HAVING count(task) BETWEEN 1 AND count(*) - 1) USING (trace_id) WHERE {period}"""
-    run = f"CASE WHEN {task} IS NULL THEN trace_id END" if named < total else "false"
+    named, total = transaction.run(f"SELECT count(task), count(*) FROM entries WHERE {period}")[0]
     groups = "".join(f"{sql} AS key{number}, " for number, sql in enumerate(keys))
-    columns = f"{groups} {task} AS task, {run} AS run, {chosen} AS chosen, {_VERDICT} AS verdict"
-    return f"SELECT {columns} FROM {entries}", parameters
+    columns = f"{groups} {chosen} AS chosen, {_VERDICT} AS verdict"
+    if named == total:
+        return f"SELECT {columns}, task, false AS run FROM entries WHERE {period}", parameters
+    with_task = f"entries WHERE {period} AND task IS NOT NULL"
+    work = f"""SELECT {columns}, task, NULL::UUID AS run FROM {with_task} UNION ALL
+        SELECT {columns}, task_of_run, CASE WHEN task_of_run IS NULL THEN trace_id END FROM entries
+        LEFT JOIN (SELECT trace_id, min(task) AS task_of_run FROM {with_task} GROUP BY trace_id) USING (trace_id)
+        WHERE {period} AND task IS NULL"""
+    return work, parameters
 
 
 def _in_few_groups(work: str, groups: str, dimensions: int) -> str:

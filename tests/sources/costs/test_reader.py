@@ -182,3 +182,20 @@ def test_merged_names_apply_to_each_row_and_a_stray_cell_is_refused():
 
     assert [(row.key, row.amount) for row in read(workbook(stray=False))] == [("back-office", 1), ("back-office", 2)]
     assert "reaches to cell ZZ100000" in refusal(workbook(stray=True))
+
+
+def test_a_currency_that_only_the_cells_format_shows():
+    def workbook(*formats):
+        target = io.BytesIO()
+        with xlsxwriter.Workbook(target) as book:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["date", "service", "amount"])
+            for row, code in enumerate(formats, 1):
+                sheet.write_row(row, 0, ["2026-12-15", "a"])
+                sheet.write(row, 2, 5, book.add_format({"num_format": code}))
+        return target.getvalue()
+
+    assert read(workbook("#,##0.00\\ [$€-40C]"))[0].currency == "EUR"
+    assert read(workbook("[$$-409]#,##0.00"))[0].currency == "USD"
+    assert "formatted in EUR and GBP: give --currency" in refusal(workbook('0.00 "€"', '"£"0.00'))
+    assert "give --currency" in refusal("Datum;Dienst;Betrag\n15.12.2026;a;12")

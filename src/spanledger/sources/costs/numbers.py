@@ -90,6 +90,12 @@ def read_currency(cell: Cell) -> str:
     raise ValueError(f"{tidy(cell)[:40]!r} is not a currency's code, such as USD or EUR")
 
 
+def currencies_in_formats(formats: Iterable[str]) -> set[str]:
+    """Those that a workbook's number formats show. In `[$€-40C]` and `[$-409]`, the first dollar sign is syntax."""
+    words = re.findall(r"[A-Z]{3}|[A-Z]{0,2}\$|[€£₹¥]", " ".join(formats).replace("[$", " "))
+    return {KNOWN_CURRENCIES.get(word, word) for word in words if word in KNOWN_CURRENCIES or word == "¥"}
+
+
 def read_minutes(cell: Cell, mark: Mark | None, unit: str | None) -> Decimal:
     """From 7.5, 7:30, 7h30 or 7h 30m. `unit` is that of a bare number, where the column has one."""
     text = tidy(cell).lower()[:100]

@@ -23,6 +23,7 @@ from spanledger.sources.costs.numbers import (
     DOLLAR_CURRENCIES,
     KNOWN_CURRENCIES,
     Mark,
+    currencies_in_formats,
     decimal_mark,
     read_amount,
     read_currency,
@@ -36,6 +37,7 @@ _TOTAL = re.compile(
 )
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b\ufeff]")
 _MONEY_FIELDS = ("amount", "hourly_rate")
+_NOT_ENGLISH = ("montant", "betrag", "cout", "kosten", "netto", "summe", "taux", "tarif", "stundensatz")
 _LONGEST_NAME = 500
 _LONGEST_RANGE = timedelta(days=3660)
 _PLACES = Decimal("1e-12")
@@ -293,8 +295,14 @@ class _Reader:
             return named.pop() if named else str(given)
         if "currency" in self._cells:
             raise _BadCellError("currency", "the currency is empty: fill it in, or give --currency")
-        if not usual and "," in self._marks.values():
-            raise _BadCellError(field, "no currency is named, and a decimal comma is rare in dollars: give --currency")
+        if formatted := currencies_in_formats(self._table.number_formats):
+            if len(formatted) > 1 or "¥" in formatted:
+                raise _BadCellError(field, f"cells are formatted in {' and '.join(sorted(formatted))}: give --currency")
+            self._notes.append("The currency is taken from the cells' format. --currency sets another.")
+            return self._settle_currency(field, formatted.pop(), None)
+        heading = simplified(self._table.header[at]) if (at := self._columns.positions.get(field)) is not None else ""
+        if not usual and ("," in self._marks.values() or heading.startswith(_NOT_ENGLISH)):
+            raise _BadCellError(field, "no currency is named, and the file does not look like dollars: give --currency")
         self._notes.append(f"No currency is named, so amounts are taken as {usual or USD}. --currency sets another.")
         return usual or USD
 
