@@ -154,6 +154,13 @@ def test_reasoning_is_not_added_twice_behind_litellm(telemetry):
     assert telemetry.ledger().total.cost_usd == Decimal("0.00565")
 
 
+def test_a_run_inside_a_model_call_is_not_metered_twice(telemetry):
+    with spanledger.model_call("gemini", MODEL) as call:
+        run("plugin", scripted_agent("plugin", WHOLE))
+        call.record(WHOLE[0])
+    assert_metered(telemetry, 1)
+
+
 def test_the_cache_knows_what_an_adk_run_cost(telemetry):
     cache, agent = spanledger.ResponseCache(), scripted_agent("plugin", USES_TOOL, WHOLE)
     for _ in "12":

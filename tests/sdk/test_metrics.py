@@ -37,6 +37,24 @@ def test_a_call_is_counted_in_tokens_dollars_and_seconds(telemetry):
     assert [point.count for point in telemetry.points("gen_ai.client.inference.duration")] == [1]
 
 
+@pytest.mark.parametrize(
+    ("outer_reply", "cost"),
+    [
+        (HAIKU_REPLY, "0.00355"),
+        (None, "0.00355"),
+        ({"model": "gpt-5.4", "input_tokens": 0, "output_tokens": 10}, "0.0037"),
+    ],
+    ids=["the same", "none", "another"],
+)
+def test_a_call_that_only_wraps_another_is_not_metered_again(telemetry, outer_reply, cost):
+    with spanledger.model_call("openai", "claude-haiku-4-5") as outer:
+        haiku_call()
+        outer.record(outer_reply)
+    assert telemetry.total("spanledger.cost.usd") == pytest.approx(float(cost), abs=1e-12)
+    assert telemetry.total("spanledger.unpriced.calls") == 0
+    assert telemetry.ledger().total.cost_usd == Decimal(cost)
+
+
 def test_an_unknown_model_is_unpriced_and_not_free(telemetry):
     house_call()
     assert telemetry.total("spanledger.unpriced.calls", {"unpriced.reason": "no_price"}) == 1

@@ -8,7 +8,7 @@ import time
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 
 from spanledger.model import conventions, keys
 from spanledger.prices.providers import ANTHROPIC, GEMINI, VERTEX, provider_name
@@ -42,8 +42,9 @@ class _Call:
         self.agent, self.model = agent, model
         self.reader = ReplyReader()
         self.spend = current_spend()
-        self.meter = CallMeter(time.time_ns(), self.spend, count_tokens=not ADK_COUNTS_TOKENS)
+        self.meter = CallMeter(time.time_ns(), context.get_current(), count_tokens=not ADK_COUNTS_TOKENS)
         self.failed = False
+        self._task: asyncio.Task[Any] | None = None
 
     def read(self, response: Any) -> None:
         self.reader.model = response.model_version or self.reader.model
@@ -54,14 +55,17 @@ class _Call:
             self.reader.counts["cache_creation_input_tokens"] = written
         if not self.reader.streamed or (response.finish_reason and not response.partial):
             self.settle()
+            if self._task is not None:
+                self._task.remove_done_callback(self.settle_if_open)
         elif self not in _unsettled:
             _unsettled.add(self)
-            if task := asyncio.current_task():  # a cut stream has no last response, and no hook marks its end
-                task.add_done_callback(lambda _: self.settle_if_open())
+            self._task = asyncio.current_task()  # a cut stream has no last response, and no hook marks its end
+            if self._task is not None:
+                self._task.add_done_callback(self.settle_if_open)
         if response.error_code and self.spend is not None:
             self.spend.note_call(failed=True)
 
-    def settle_if_open(self) -> None:
+    def settle_if_open(self, task: object = None) -> None:
         if self in _unsettled:
             self.settle()
 

@@ -14,7 +14,7 @@ from spanledger.model import conventions
 from spanledger.model.model_names import MAX_NAME_LENGTH
 from spanledger.prices import provider_name
 from spanledger.sdk.guard import guarded, text
-from spanledger.sdk.metering import CallMeter, current_spend
+from spanledger.sdk.metering import WRAPPED, CallMeter, Wrapped
 from spanledger.sdk.operation import Attributes, Operation, given, mark_failed, record_duration
 from spanledger.sdk.responses import Reply, ReplyReader
 from spanledger.sdk.runs import current_agent
@@ -78,6 +78,10 @@ class ModelCall(Operation):
             version = self.prompt_version or (self.template and _digest(self.template))
             self._prompt = given({conventions.PROMPT_NAME: self.prompt, conventions.PROMPT_VERSION: version})
         return self._name(), self._labels | self._prompt
+
+    def _extend(self, inner: context.Context) -> context.Context:
+        self._wrapped = Wrapped()
+        return context.set_value(WRAPPED, self._wrapped, inner)
 
     def _name(self) -> str:
         return f"{self._labels[conventions.OPERATION_NAME]} {self._labels[conventions.REQUEST_MODEL]}"
@@ -169,11 +173,13 @@ class ModelCall(Operation):
         labels = self._labels | {conventions.RESPONSE_MODEL: reply.model} if reply.model else self._labels
         if span.is_recording():
             span.set_attributes(_reply_attributes(reply, labels[conventions.PROVIDER_NAME]))
-        agent = current_agent(self._outer)
+        agent, meter = current_agent(self._outer), CallMeter(self._start_ns, self._outer)
+        if self._wrapped.account_for(reply.usage):
+            meter.tell_wrapper(reply)
+            return labels, error_type
         if agent and not reader.is_embedding:
             prompt = self._prompt.get(conventions.PROMPT_NAME), self._prompt.get(conventions.PROMPT_VERSION)
             agent.note_call(reply.model or labels[conventions.REQUEST_MODEL], *prompt, answered=not error_type)
-        meter = CallMeter(self._start_ns, current_spend(self._outer))
         meter.record(labels, reply, failed=error_type is not None, agent=agent.name if agent else None)
         return labels, error_type
 

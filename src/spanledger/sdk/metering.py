@@ -8,12 +8,14 @@ from opentelemetry import context
 
 from spanledger.model import conventions
 from spanledger.model.money import ZERO
+from spanledger.model.usage import Usage
 from spanledger.prices import PriceBook
 from spanledger.sdk.instruments import UNPRICED_REASON
 from spanledger.sdk.responses import Reply
 from spanledger.sdk.state import state
 
 SPEND = context.create_key("spanledger.spend")
+WRAPPED = context.create_key("spanledger.wrapped")
 
 Labels = dict[str, str]
 
@@ -49,17 +51,33 @@ def current_spend(within: context.Context | None = None) -> Spend | None:
     return spend if isinstance(spend, Spend) else None
 
 
+class Wrapped(dict["CallMeter", Usage | None]):
+    """The calls that were metered inside another call's block."""
+
+    def account_for(self, usage: Usage | None) -> bool:
+        """Whether the outer call only repeats one of them, or their sum."""
+        if not self or usage is None:
+            return bool(self)
+        counts = [(inner.input_tokens or 0, inner.output_tokens or 0) for inner in list(self.values()) if inner]
+        return (usage.input_tokens or 0, usage.output_tokens or 0) in (
+            *counts,
+            tuple(map(sum, zip(*counts, strict=True))),
+        )
+
+
 class CallMeter:
     """Meters one call. Told of it again, with cumulative counts, it adds only what is new."""
 
-    def __init__(self, time_ns: int, spend: Spend | None, *, count_tokens: bool = True) -> None:
-        self._time_ns, self._spend, self._count_tokens = time_ns, spend, count_tokens
+    def __init__(self, time_ns: int, within: context.Context, *, count_tokens: bool = True) -> None:
+        self._time_ns, self._count_tokens = time_ns, count_tokens
+        self._spend, self._wrapped = current_spend(within), within.get(WRAPPED)
         self._tokens: dict[tuple[str, str], int] = {}
         self._usd: Decimal | None = None
         self._unpriced = False
 
     def record(self, labels: Labels, reply: Reply, *, failed: bool = False, agent: str | None = None) -> None:
         """`labels` name the operation, the provider and the models."""
+        self.tell_wrapper(reply)
         if self._count_tokens and reply.usage is not None:
             self._add_tokens(labels, reply)
         if self._spend is not None:
@@ -67,6 +85,10 @@ class CallMeter:
         if reply.usage is not None or not failed:
             named = labels | {conventions.AGENT_NAME: agent} if agent else labels
             state.prices.when_ready(lambda book: self._add_cost(book, named, reply, failed))
+
+    def tell_wrapper(self, reply: Reply) -> None:
+        if isinstance(self._wrapped, Wrapped):
+            self._wrapped[self] = reply.usage
 
     def _add_tokens(self, labels: Labels, reply: Reply) -> None:
         counters = state.instruments.tokens
