@@ -1,7 +1,9 @@
 """The spans that report a hosted agent's root turn, grouped by the turn."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -128,21 +130,38 @@ def witnesses_by_turn(marked: dict[str, Trace]) -> dict[str, list[Witness]]:
         if agent.span.hosted is not None
     }
     turns: dict[str, list[Witness]] = defaultdict(list)
-    known: dict[str | None, list[tuple[str, Witness]]] = defaultdict(list)
+    known: dict[str | None, list[tuple[str, Span]]] = defaultdict(list)
     for witness in found:
         if turn := root_of.get(witness.mark.turn) or witness.mark.turn:
             turns[turn].append(witness)
             if witness.source != "client":
-                known[witness.mark.session].append((turn, witness))
-    # One that names only its session is about the turns of its time, or else about one with its very counts.
+                known[witness.mark.session].append((turn, witness.top))
+    timelines = {session: _Timeline(own) for session, own in known.items()}
     for witness in (witness for witness in found if witness.mark.turn is None):
-        others = known.get(witness.mark.session, ())
-        same = [turn for turn, other in others if overlap_ns(witness.top, other.top) >= -SLACK_NS]
-        counts = counts_of(witness.top)
-        same = same or [turn for turn, other in others if counts and counts == counts_of(other.top)][:1]
-        for turn in dict.fromkeys(same) or [f"{witness.top.trace_id}:{witness.top.span_id:016x}"]:
+        timeline = timelines.get(witness.mark.session)
+        same = timeline.turns_of(witness.top) if timeline else []
+        for turn in same or [f"{witness.top.trace_id}:{witness.top.span_id:016x}"]:
             turns[turn].append(witness)
     return turns
+
+
+class _Timeline:
+    """A session's turns, each with a span of it, in order."""
+
+    def __init__(self, turns: list[tuple[str, Span]]) -> None:
+        self._turns = turns
+        self._starts = [span.start_ns for _, span in turns]
+        self._latest_ends = list(accumulate((span.end_ns for _, span in turns), max))
+        self._by_counts = {counts: turn for turn, span in reversed(turns) if (counts := counts_of(span))}
+
+    def turns_of(self, span: Span) -> list[str]:
+        """A span that names only its session is about the turns of its time, or else one with its very counts."""
+        first = bisect_left(self._latest_ends, span.start_ns - SLACK_NS)
+        near = self._turns[first : bisect_right(self._starts, span.end_ns + SLACK_NS)]
+        if same := dict.fromkeys(turn for turn, other in near if overlap_ns(span, other) >= -SLACK_NS):
+            return list(same)
+        counts = counts_of(span)
+        return [self._by_counts[counts]] if counts in self._by_counts else []
 
 
 def counts_of(span: Span) -> tuple[int | None, int | None] | None:

@@ -55,5 +55,10 @@ def request_of_export(otlp: Any, session: str | None, turn: str | None) -> bytes
     return json.encode({"resourceSpans": resources})
 
 
+def has_root_span(request: bytes) -> bool:
+    """For a result of `request_of_export`."""
+    return EXPORT_KEY.encode() in request
+
+
 def _kept(holder: Any) -> list[Any]:
     return [pair for pair in holder.get("attributes") or () if _KEPT_KEYS.fullmatch(pair["key"])]

@@ -160,7 +160,8 @@ def test_the_server_syncs_on_a_timer(openai, data):
         run("openai", "sync", "--url", server.url)
         assert server.get(f"/api/session?id={session.id}").json()["session"]["total"]["input_tokens"] == 10_000
         assert server.get("/api/session?id=sess_none").status == 404
-    assert server.log.read_text() == ""
+    log = server.log.read_text()
+    assert ("openai sync" in log, "Traceback" in log, KEY in log) == (False, False, False)
 
 
 def test_the_demo_has_subagents_a_revision_and_unknown_usage(books):

@@ -157,3 +157,12 @@ def test_settling_piece_by_piece_equals_counting_at_once(books, seed):
     assert sum(entry.usage.input_tokens for entry in count_calls(spans) if entry.usage) == sum(n for _, n in sessions)
     deliver(books, spans, random, requests=25)
     assert stored(books) == counted_at_once(spans)
+
+
+def test_a_span_that_names_only_the_session_at_another_time_is_known_by_its_counts(openai, sync, books):
+    session = openai.session()
+    session.turn(tokens())
+    sync()
+    send(books, agent(values={SESSION: session.id} | usage(5000, 900), after=3600))
+    send(books, agent(values={SESSION: session.id} | usage(70, 7), after=7200, trace=2))
+    assert report(books).total.input_tokens == 5070

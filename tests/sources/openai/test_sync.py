@@ -274,3 +274,15 @@ def test_a_trace_that_is_published_late_is_waited_for(openai, sync, books):
     assert sync().fetched == 1
     assert by(books, "model") == {"gpt-5.4": 5000, "gpt-5.4-mini": 5000}
     assert sync().fetched == 0
+
+
+def test_a_later_sync_does_not_bring_back_a_forgotten_label(openai, sync, books):
+    session = openai.session(metadata={"customer": "northwind", "team": "tax"})
+    session.turn(tokens())
+    sync()
+    books.forgetter.forget([("label.customer", "northwind")])
+    session.turn(tokens())
+    sync()
+    shown = session_report(books, session.id)
+    assert "northwind" not in repr(shown) + repr(by(books, "customer"))
+    assert (shown.session.labels["team"], shown.session.total.input_tokens, sync().fetched) == ("tax", 10_000, 0)

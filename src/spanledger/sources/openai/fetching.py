@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, json
 
 from spanledger.model.errors import BadInputError, TooLargeError, UnavailableError
-from spanledger.otlp.hosted_exports import request_of_export
+from spanledger.otlp.hosted_exports import has_root_span, request_of_export
 from spanledger.sources.openai.client import AgentsApi, KeyRefusedError
 from spanledger.sources.openai.records import Due, Head, Item, Session
 from spanledger.sources.openai.replies import content_of, field, head_of, item_of, subagent_of, turn_of
@@ -91,7 +91,7 @@ class Fetcher:
                         while lacking and positions[lacking[0].id] <= positions.get(trace.id, -1):
                             if (turn := lacking.popleft()).id == trace.id:
                                 fetched.traces.append(request_of_export(trace.otlp, session.head.id, turn.id))
-                                turn.traced = True
+                                turn.traced = has_root_span(fetched.traces[-1])  # its children may be published first
                 return
             except TooLargeError:
                 if lacking:

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from spanledger.books import Books
 from spanledger.ledger.delivery import Delivery, Receipt
-from spanledger.model.span import Span
+from spanledger.model.span import Context, Span
 from spanledger.sources.openai.records import Due, Head, Recorded, Revision, Session, Turn
-from spanledger.sources.openai.spans import spans_by_turn
+from spanledger.sources.openai.spans import ORIGIN, spans_by_turn
 from spanledger.store import hosted
 from spanledger.store.database import Transaction
 
@@ -33,9 +33,13 @@ def due_sessions(books: Books, heads: Sequence[Head], *, every: bool, untraced: 
         stored = stored_sessions(transaction, ids)
     turns = {id: stored[id].turns if id in stored else [] for id in ids}
     return [
-        Due(id, {turn.id for turn in own if turn.finished}, {turn.id for turn in own if turn.traced})
+        Due(id, {turn.id for turn in own if _has_all_items(turn)}, {turn.id for turn in own if turn.traced})
         for id, own in turns.items()
     ]
+
+
+def _has_all_items(turn: Turn) -> bool:
+    return turn.finished and all(item.status != "in_progress" for item in turn.items or ())
 
 
 def record_sessions(books: Books, fetched: Sequence[Session]) -> Recorded:
@@ -50,13 +54,22 @@ def record_sessions(books: Books, fetched: Sequence[Session]) -> Recorded:
             if before is not None and before.fetched_us >= session.fetched_us:
                 continue  # a repeat, or overtaken by another process
             after = stored[session.head.id] = _merged(before, session)
+            after.head = _without_forgotten(books, session.head)
             _count(recorded, before, after)
             spans += _changed_spans(before, after)
-            rows[after.head.id] = _row(after)
+            rows[after.head.id] = _row(after, session.head.fingerprint())
         if spans:
             books.intake.commit([Delivery(Receipt(len(spans)), spans)])
         hosted.save_sessions(transaction, list(rows.values()))
     return recorded
+
+
+def _without_forgotten(books: Books, head: Head) -> Head:
+    """OpenAI still has the metadata of a person whom the ledger was told to forget."""
+    start_ns = head.created_at * 10**9
+    labelled = Span("", 0, 0, start_ns, start_ns, "other", ORIGIN, Context(labels=head.labels))
+    with books.forgetter.scrubbed([labelled], []) as ((scrubbed,), _):
+        return replace(head, labels=(scrubbed.context or Context()).labels or {})
 
 
 def _merged(before: Session | None, fetched: Session) -> Session:
@@ -98,8 +111,8 @@ def _count(recorded: Recorded, before: Session | None, after: Session) -> None:
         recorded.differences[after.head.id] = difference
 
 
-def _row(session: Session) -> hosted.SessionRow:
+def _row(session: Session, fingerprint: str) -> hosted.SessionRow:
     head = session.head
     untraced = not all(turn.traced for turn in session.root_turns())
     record = json.encode(session).decode()
-    return hosted.SessionRow(head.id, head.last_active_at, head.fingerprint(), session.is_unsettled(), untraced, record)
+    return hosted.SessionRow(head.id, head.last_active_at, fingerprint, session.is_unsettled(), untraced, record)
