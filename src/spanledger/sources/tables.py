@@ -158,7 +158,10 @@ def _text(body: bytes, encoding: str | None) -> str:
     from bs4.dammit import UnicodeDammit
 
     # It tries these in order, where statistical detectors take a short UTF-8 file with a euro sign for Windows-1252.
-    return UnicodeDammit(body, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    decoded = UnicodeDammit(body, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"])
+    if body and (decoded.contains_replacement_characters or (encoding and len(decoded.tried_encodings) > 1)):
+        raise BadInputError(f"it is not text in {encoding or 'a usual encoding'}: save it as UTF-8, or see --encoding")
+    return decoded.unicode_markup or ""
 
 
 def _csv_rows(text: str, separator: str) -> Iterator[Row]:

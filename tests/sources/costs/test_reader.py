@@ -199,3 +199,9 @@ def test_a_currency_that_only_the_cells_format_shows():
     assert read(workbook("[$$-409]#,##0.00"))[0].currency == "USD"
     assert "formatted in EUR and GBP: give --currency" in refusal(workbook('0.00 "€"', '"£"0.00'))
     assert "give --currency" in refusal("Datum;Dienst;Betrag\n15.12.2026;a;12")
+
+
+def test_another_encoding_is_named_and_must_fit():
+    body = "date,service,amount\n2026-12-15,łódź,1".encode("cp1250")
+    assert read(body, encoding="cp1250")[0].key == "łódź"
+    assert "not text in utf-8" in refusal(body, encoding="utf-8")

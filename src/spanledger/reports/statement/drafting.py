@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from decimal import ROUND_HALF_EVEN, Context, Decimal, localcontext
 from functools import cache
+from typing import Any
 
 from msgspec.structs import replace
 
 from spanledger.books import Books
 from spanledger.model.costs import LINES, USD, FileLine, Line, money
+from spanledger.model.keys import LABEL_PREFIX
 from spanledger.model.money import ZERO, plain
 from spanledger.reports.statement.month import Month
 from spanledger.reports.statement.reviews import reviews_around, runs_awaiting_review, split_reviews
@@ -40,15 +42,18 @@ class _Draft:
         self._weights = list(dict.fromkeys([measure, "calls", "invocations"]))
         self._left_out: Counter[str] = Counter()
         self._calls_left_out: Counter[Group] = Counter()
-        self._services: list[Sequence[object]] = []  # a service, a group and its weights
+        # A label may have so many values that agents are better left to a scan of their own, and only when needed.
+        has_label = any(name.startswith(LABEL_PREFIX) for name in by)
+        self._keys = ["service"] if has_label and "agent" not in by else ["service", "agent"]
+        self._usage: list[tuple[Any, ...]] = []  # the keys, a group and its weights
         self._booked: Decimal | None = None
 
     def statement(self) -> Statement:
         transaction, month, by = self._transaction, self._month, self._by
-        reviews, agents = reviews_around(self._books, transaction, month), cache(self._agents)
+        reviews, agents = reviews_around(self._books, transaction, month), cache(lambda: self._users_of("agent"))
         splits: dict[Line, Split] = {
             "inference": self._inference(),
-            "platform": self._shared("platform", lambda: Names(usage_by_key(self._services, len(by)))),
+            "platform": self._shared("platform", lambda: self._users_of("service")),
             "data": self._shared("data", self._data_sources),
             "review": split_reviews(transaction, month, reviews, by, self._weights, agents),
             "engineering": self._shared("engineering", agents),
@@ -85,19 +90,20 @@ class _Draft:
         return statement
 
     def _inference(self) -> Split:
-        """Also gathers the services' usage and what is left out, to save a scan."""
-        month, split, width = self._month, Split(), len(self._by) + 1
+        """Also gathers the usage of services and agents, and what is left out, to save a scan."""
+        month, split, by = self._month, Split(), [*self._keys, *self._by]
+        start, width = len(self._keys), len(by)
         measures = ["cost_usd", "priced_entries", *_LEFT_OUT, *self._weights]
         for days in month.stretches():
-            rows = aggregate(self._transaction, month.selection(days[0], days[-1]), ["service", *self._by], measures)
+            rows = aggregate(self._transaction, month.selection(days[0], days[-1]), by, measures)
             costs: dict[Group, Decimal] = defaultdict(Decimal)
             for row in rows:
                 cost, priced, unpriced, unknown, _, _, *weights = row[width:]
-                self._services.append((*row[:width], *weights))
+                self._usage.append((*row[:width], *weights))
                 if priced:
-                    costs[row[1:width]] += cost
+                    costs[row[start:width]] += cost
                 if unpriced or unknown:
-                    self._calls_left_out[row[1:width]] += unpriced + unknown
+                    self._calls_left_out[row[start:width]] += unpriced + unknown
             for position, name in enumerate(_LEFT_OUT, width + 2):
                 self._left_out[name] += sum(row[position] for row in rows)
             if costs:
@@ -105,7 +111,7 @@ class _Draft:
                 split.total = (split.total or ZERO) + sum(costs.values()) * rate
                 for group, cost in costs.items():
                     split.parts[group] += cost * rate
-        if split.total is None and self._services and not self._calls_left_out:
+        if split.total is None and self._usage and not self._calls_left_out:
             split.total = ZERO  # there were spans, and no call that anyone bills
         for booking in booked_between(self._transaction, *month.times_us()):
             day = min(max(booking.day, month.first), month.last)
@@ -131,12 +137,11 @@ class _Draft:
                 split.add(amount, names.usage(key), key)
         return split
 
-    def _agents(self) -> Names:
-        if "agent" in self._by:
-            position = self._by.index("agent") + 1
-            rows: Sequence[Sequence[object]] = [(row[position], *row[1:]) for row in self._services]
+    def _users_of(self, key: str) -> Names:
+        if key in self._keys:
+            rows = [(row[self._keys.index(key)], *row[len(self._keys) :]) for row in self._usage]
         else:
-            rows = aggregate(self._transaction, self._month.selection(), ["agent", *self._by], self._weights)
+            rows = aggregate(self._transaction, self._month.selection(), [key, *self._by], self._weights)
         return Names(usage_by_key(rows, len(self._by)))
 
     def _data_sources(self) -> Names:

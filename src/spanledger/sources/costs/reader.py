@@ -71,7 +71,7 @@ def read_cost_file(body: bytes, line: FileLine, options: ReadOptions, settings: 
     else:
         file = _Reader(table, line, finder, options, settings, zone).read()
     if not file.rows:
-        raise BadInputError(" ".join(["it has a header, and no rows of costs below it.", *file.notes]))
+        raise BadInputError(" ".join([f"it has a header, and no rows of {line} costs below it.", *file.notes]))
     return file
 
 
