@@ -1,0 +1,70 @@
+"""The pages over HTTP. What renders them is imported at the first visit."""
+
+from functools import partial
+from pathlib import Path
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import Message
+
+from spanledger import web
+from spanledger.books import Books
+from spanledger.model.errors import BadInputError, SpanledgerError
+from spanledger.server.bodies import Bodies
+
+Fields = list[tuple[str, str]]
+File = tuple[str, bytes]
+
+_MOST_FIELDS = 100
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",  # with none at all, a form's Origin would be null
+    "Cache-Control": "no-store",
+}
+
+
+def page_routes(books: Books, bodies: Bodies) -> list[BaseRoute]:
+    async def answer(page: str, request: Request) -> Response:
+        def respond(fields: Fields, file: File | None = None, fault: SpanledgerError | None = None) -> Response:
+            from spanledger.web import site
+            from spanledger.web.visit import Visit
+
+            visit = Visit(books, request.scope["caller"], request.url.path, fields, str(request.base_url), file)
+            reply = site.failure(visit, fault) if fault else site.respond(page, visit, request.method == "POST")
+            return Response(reply.body, reply.status, _HEADERS | reply.headers, reply.media_type)
+
+        if request.method != "POST":
+            return await run_in_threadpool(respond, request.query_params.multi_items())
+        try:
+            # Every form changes the books or leads to a change, and nobody else's body is worth reading.
+            if not request.scope["caller"].may("admin"):
+                return await run_in_threadpool(respond, [])
+            async with bodies.read(request, web.MOST_FORM_BYTES) as body:
+                return await run_in_threadpool(respond, *await _form(request, body))
+        except SpanledgerError as error:
+            return await run_in_threadpool(respond, [], None, error)
+
+    routes = [Route(path, partial(answer, page), methods=[method]) for (method, path), page in web.ROUTES.items()]
+    return [*routes, Mount("/static", StaticFiles(directory=Path(web.__file__).with_name("static")))]
+
+
+async def _form(request: Request, body: bytes) -> tuple[Fields, File | None]:
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body}
+
+    try:
+        parsing = Request(request.scope, receive).form(max_files=1, max_fields=_MOST_FIELDS, max_part_size=len(body))
+        async with parsing as form:
+            items = form.multi_items()
+            files = [(each.filename or "", await each.read()) for _, each in items if isinstance(each, UploadFile)]
+            return [(name, value) for name, value in items if isinstance(value, str)], files[0] if files else None
+    except (HTTPException, ValueError) as error:
+        raise BadInputError(f"the form cannot be read: {error}") from error

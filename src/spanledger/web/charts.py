@@ -1,0 +1,141 @@
+"""The geometry of charts. Across is in percent and down in pixels, so a chart fits any width and its text keeps its size."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from decimal import Decimal
+from itertools import groupby
+from math import ceil, floor, log10
+
+from spanledger.model.periods import Period
+from spanledger.web import wording
+
+Number = int | float | Decimal
+
+MOST_STEPS = 800
+_TICKS = 4
+_DATES = 7
+_BAR_SHARE = 0.72
+_WIDEST_BAR = 7  # percent
+
+
+@dataclass
+class Series:
+    name: str
+    tone: str  # a class of the stylesheet
+    points: Mapping[str, tuple[Number | None, str]]  # for a step, the value and its text; None is unknown
+
+
+@dataclass
+class Bar:
+    tone: str
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+@dataclass
+class Trace:
+    tone: str
+    path: str
+
+
+@dataclass
+class Chart:
+    title: str
+    step: Period
+    steps: Sequence[str]
+    series: Sequence[Series]
+    height: int
+    ticks: list[tuple[float, str]] = field(default_factory=list)
+    bars: list[Bar] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
+    marks: list[tuple[float, int]] = field(default_factory=list)  # across, and the number by which a list explains it
+    totals: Mapping[str, str] | None = None
+    links: Mapping[str, str] = field(default_factory=dict)
+
+    def middle(self, position: int) -> float:
+        return round((position + 0.5) * 100 / len(self.steps), 3)
+
+    def dates(self) -> Iterator[tuple[float, str]]:
+        for position in range(0, len(self.steps), ceil(len(self.steps) / _DATES) or 1):
+            yield self.middle(position), step_name(self.steps[position], self.step, brief=True)
+
+    def rows(self) -> Iterator[tuple[str, str, list[str]]]:
+        """The table behind the chart."""
+        for name in self.steps:
+            cells = [each.points[name][1] if name in each.points else "" for each in self.series]
+            yield name, step_name(name, self.step), cells + ([self.totals.get(name, "")] if self.totals else [])
+
+
+def step_name(name: str, step: Period, *, brief: bool = False) -> str:
+    if step == "hour":
+        hour = datetime.fromisoformat(name)
+        return (
+            f"{hour:%H:%M}" if brief and hour.hour else f"{hour.day} {hour:%b}" + ("" if brief else f", {hour:%H:%M}")
+        )
+    if step == "month":
+        return f"{date.fromisoformat(f'{name}-01'):%b %Y}"
+    day = date.fromisoformat(name)
+    return f"{day.day} {day:%b}" if brief else f"{'Week of' if step == 'week' else f'{day:%a}'} {wording.day(day)}"
+
+
+def dollar_tick(value: Decimal) -> str:
+    size = abs(value)
+    return f"{'-' if value < 0 else ''}${f'{size:.2f}' if size % 1 and not size * 100 % 1 else wording.short(size)}"
+
+
+def stacked(chart: Chart, tick: Callable[[Decimal], str]) -> Chart:
+    """Columns. What is negative hangs below the line."""
+    pieces, edges = [], [0.0]
+    for position, name in enumerate(chart.steps):
+        ends = {True: 0.0, False: 0.0}
+        for series in chart.series:
+            if value := float(series.points.get(name, (None, ""))[0] or 0):
+                start = ends[value > 0]
+                ends[value > 0] += value
+                pieces.append((series.tone, position, start, start + value))
+        edges += ends.values()
+    down = _scale(chart, min(edges), max(edges), tick)
+    width = round(min(_BAR_SHARE * 100 / max(len(chart.steps), 1), _WIDEST_BAR), 3)
+    for tone, position, *span in pieces:
+        top, bottom = sorted(map(down, span))
+        chart.bars.append(Bar(tone, round(chart.middle(position) - width / 2, 3), top, width, round(bottom - top, 2)))
+    return chart
+
+
+def lines(chart: Chart, tick: Callable[[Decimal], str]) -> Chart:
+    """A line breaks where a step has no value."""
+    values = [[series.points.get(name, (None, ""))[0] for name in chart.steps] for series in chart.series]
+    down = _scale(chart, 0, max((float(value or 0) for each in values for value in each), default=0), tick)
+    for series, own in zip(chart.series, values, strict=True):
+        runs = (run for is_known, run in groupby(enumerate(own), lambda point: point[1] is not None) if is_known)
+        strokes = ("L".join(f"{chart.middle(at)} {down(float(value or 0))}" for at, value in run) for run in runs)
+        chart.traces.append(Trace(series.tone, "".join(f"M{stroke}h0" for stroke in strokes)))  # h0 draws a lone point
+    return chart
+
+
+def _scale(chart: Chart, low: float, high: float, tick: Callable[[Decimal], str]) -> Callable[[float], float]:
+    """Sets round ticks, and returns the function from a value to its place."""
+    rough = (high - low) / _TICKS or 1
+    power = Decimal(10) ** floor(log10(rough))
+    gap = next(power * factor for factor in (1, 2, 5, 10) if float(power * factor) >= rough * 0.85)
+    first, last = floor(low / float(gap)), ceil(high / float(gap))
+    last += first == last
+
+    def down(value: float) -> float:
+        return round(chart.height * (last - value / float(gap)) / (last - first), 2)
+
+    chart.ticks = [(down(float(gap * number)), tick(gap * number)) for number in range(first, last + 1)]
+    return down
+
+
+def shares(parts: Mapping[str, Number]) -> list[tuple[str, float, float]]:
+    """One bar cut into parts: each one's name, start and width in percent."""
+    whole, start, cut = float(sum(map(float, parts.values()))), 0.0, []
+    for name, part in parts.items():
+        if part > 0 and whole > 0:
+            cut.append((name, round(start, 2), round(width := 100 * float(part) / whole, 2)))
+            start += width
+    return cut

@@ -1,0 +1,112 @@
+"""A report's rows as groups, and as a chart over time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
+
+from msgspec import convert
+from msgspec.structs import astuple
+
+from spanledger.model.money import dollars
+from spanledger.model.periods import Period
+from spanledger.reports.report import Report
+from spanledger.reports.totals import MEASURED, Totals, add_up
+from spanledger.web import charts, wording
+from spanledger.web.charts import Chart, Number, Series
+from spanledger.web.scope import Scope
+
+Names = tuple[str | None, ...]
+Group = tuple[Names, Totals]
+
+TONES = 7
+TOKEN_KINDS = {"fresh": "Fresh input", "cache-read": "Cache read", "cache-write": "Cache write", "output": "Output"}
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    value: Callable[[Totals], Number]
+    text: Callable[[Totals], str]
+    tick: Callable[[Decimal], str]
+
+
+def _count(title: str, value: Callable[[Totals], int]) -> Measure:
+    return Measure(title, value, lambda totals: wording.number(value(totals)), wording.short)
+
+
+def _saving(title: str, value: Callable[[Totals], Decimal]) -> Measure:
+    return Measure(title, value, lambda totals: dollars(value(totals)), charts.dollar_tick)
+
+
+def response_savings(totals: Totals) -> str:
+    answered = totals.response_cache_hits + totals.gateway_cache_hits
+    return "unknown" if answered and not totals.response_cache_saved_usd else dollars(totals.response_cache_saved_usd)
+
+
+MEASURES = {
+    "cost": Measure("Cost", lambda totals: totals.cost_usd, wording.cost, charts.dollar_tick),
+    "calls": _count("Model calls", lambda totals: totals.calls),
+    "tools": _count("Tool calls", lambda totals: totals.tool_calls),
+    "input": _count("Input tokens", lambda totals: totals.input_tokens),
+    "output": _count("Output tokens", lambda totals: totals.output_tokens),
+    "failed": _count("Failed calls", lambda totals: totals.failed_calls),
+    "response-cache": Measure(
+        "Saved by cached answers", lambda totals: totals.response_cache_saved_usd, response_savings, charts.dollar_tick
+    ),
+    "prompt-cache": _saving("Saved by prompt caching", lambda totals: totals.prompt_cache_saved_usd),
+}
+
+
+def groups_of(report: Report) -> list[Group]:
+    return [(tuple(row[name] for name in report.by), convert(row, Totals)) for row in report.rows]
+
+
+def summed(parts: Iterable[Totals]) -> Totals:
+    return add_up([astuple(totals)[: len(MEASURED)] for totals in parts])
+
+
+def regrouped(groups: Iterable[Group], position: int, measure: Measure = MEASURES["cost"]) -> dict[str | None, Totals]:
+    """By one of their dimensions, the largest first."""
+    parts: dict[str | None, list[Totals]] = defaultdict(list)
+    for names, totals in groups:
+        parts[names[position]].append(totals)
+    sums = ((name, summed(each)) for name, each in parts.items())
+    return dict(sorted(sums, key=lambda item: (-measure.value(item[1]), item[0] or "")))
+
+
+def tone(rank: int) -> str:
+    return f"tone-{rank + 1}" if rank < TONES else "tone-other"
+
+
+def over_time(title: str, scope: Scope, step: Period, groups: Sequence[Group], measure: Measure) -> Chart | None:
+    """From groups by the step and perhaps one more dimension, whose largest values are stacked. None is too long."""
+    steps = list(islice(scope.steps(step), charts.MOST_STEPS + 1))
+    if len(steps) > charts.MOST_STEPS:
+        return None
+
+    def series(name: str, rank: int, own: Iterable[Group]) -> Series:
+        sums = regrouped(own, 0).items()
+        return Series(name, tone(rank), {str(at): (measure.value(each), measure.text(each)) for at, each in sums})
+
+    whole = series(measure.title, 0, groups)
+    chart = Chart(title, step, steps, [whole], 240)
+    if groups and len(groups[0][0]) > 1:
+        ranked = list(regrouped(groups, 1, measure))
+        top = ranked[:TONES]
+        chart.series = [
+            series(name or wording.NO_NAME, rank, (group for group in groups if group[0][1] == name))
+            for rank, name in enumerate(top)
+        ]
+        if others := len(ranked) - len(top):
+            rest = (group for group in groups if group[0][1] not in top)
+            chart.series.append(series(wording.counted(others, "other"), TONES, rest))
+        chart.totals = {at: text for at, (_, text) in whole.points.items()}
+    return charts.stacked(chart, measure.tick)
+
+
+def token_kinds(inputs: int | None, read: int | None, written: int | None, outputs: int | None) -> dict[str, int]:
+    """From inclusive counts."""
+    fresh = max(0, (inputs or 0) - (read or 0) - (written or 0))
+    return dict(zip(TOKEN_KINDS, (fresh, read or 0, written or 0, outputs or 0), strict=True))

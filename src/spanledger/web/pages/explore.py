@@ -1,0 +1,101 @@
+"""Any grouping, any filter, and the way down to runs."""
+
+from typing import Any
+
+from spanledger.api.operations import exports, reports
+from spanledger.model.errors import TooLargeError
+from spanledger.model.periods import PERIODS, Period
+from spanledger.reports.exports.files import EntriesExport
+from spanledger.reports.filters import dimension, split_names
+from spanledger.reports.report import ReportQuery
+from spanledger.reports.totals import Totals
+from spanledger.store.exports import MONEY
+from spanledger.store.files import rows_as_file
+from spanledger.web import charts, wording
+from spanledger.web.groups import MEASURES, Group, Measure, groups_of, over_time
+from spanledger.web.paging import page_of
+from spanledger.web.scope import Scope, scoped
+from spanledger.web.visit import Reply, View, Visit, attachment, typed
+
+_PAGE_ROWS = 50
+_MOST_ROWS = 2000
+_MOST_DOWNLOADED = 250_000
+
+
+@scoped
+def explore(visit: Visit, scope: Scope) -> View:
+    by, measure = _grouping(visit), MEASURES[visit.choice("measure", list(MEASURES))]
+    report = visit.ask(reports.report, ReportQuery(**scope.filter, by=by, limit=_MOST_ROWS))
+    groups = groups_of(report)
+    step = next((period for period in PERIODS if period in by), None)
+    if step is None:
+        groups.sort(key=lambda group: -measure.value(group[1]))
+    page = page_of(groups, visit.page, _PAGE_ROWS)
+    largest = max((measure.value(totals) for _, totals in groups), default=0)
+    values = {
+        "report": report,
+        "by": by,
+        "periods": PERIODS,
+        "measure": measure,
+        "measures": MEASURES,
+        "page": page,
+        "rows": [_row(visit, by, group, measure, largest) for group in page.items],
+        "chart": step and groups and _chart(visit, scope, by, step, None if report.more_rows else groups, measure),
+    }
+    return View("explore.html", values)
+
+
+@scoped
+def download(visit: Visit, scope: Scope) -> Reply:
+    """The table, or with a format the entries behind it."""
+    if visit.get("format"):
+        file = visit.ask(exports.entries, typed(scope.filter | {"format": visit.get("format")}, EntriesExport))
+        if file.next_page is not None:
+            raise TooLargeError("there are too many entries for one download: narrow them, or use `spanledger export`")
+        return attachment(file.name, file.media_type, file.body)
+    by = _grouping(visit)
+    report = visit.ask(reports.report, ReportQuery(**scope.filter, by=by, limit=_MOST_DOWNLOADED))
+    if report.more_rows:
+        raise TooLargeError(f"the table has over {_MOST_DOWNLOADED:,} rows: narrow it, or use `spanledger report`")
+    figures = {name: MONEY if name.endswith("_usd") else "BIGINT" for name in Totals.__struct_fields__}
+    columns = dict.fromkeys(by, "VARCHAR") | figures | {"cost_status": "VARCHAR"}
+    rows = [row | {"cost_usd": None} if row["cost_status"] == "unknown" else row for row in report.rows]
+    with visit.books.reading() as transaction:
+        return attachment("report.csv", "text/csv", rows_as_file(transaction, rows, columns, "csv"))
+
+
+def _grouping(visit: Visit) -> list[str]:
+    with visit.books.reading() as transaction:
+        names = [dimension(transaction, name, "by") for name in split_names(visit.all("by"))]
+    return list(dict.fromkeys(names)) or ["agent"]
+
+
+def _row(visit: Visit, by: list[str], group: Group, measure: Measure, largest: charts.Number) -> dict[str, Any]:
+    names, totals = dict(zip(by, group[0], strict=True)), group[1]
+    conditions = [f"{key}={name or ''}" for key, name in names.items()]
+    return {
+        "names": [_name(key, name) for key, name in names.items()],
+        "totals": totals,
+        "share": round(100 * max(0, float(measure.value(totals)) / float(largest)), 2) if largest > 0 else 0,
+        "link": visit.link("/run", id=names["run"]) if "run" in names else visit.narrowed("/runs", *conditions),
+    }
+
+
+def _name(key: str, name: str | None) -> str:
+    step = next((period for period in PERIODS if period == key), None)
+    return charts.step_name(name, step) if step and name else name or wording.NO_NAME
+
+
+def _chart(
+    visit: Visit, scope: Scope, by: list[str], step: Period, groups: list[Group] | None, measure: Measure
+) -> charts.Chart | None:
+    """Without all the groups a stack would be short, so then it is of the totals."""
+    shown = [step, *[name for name in by if name not in PERIODS][: groups is not None]]
+    if groups is None:
+        groups = groups_of(visit.ask(reports.report, ReportQuery(**scope.filter, by=shown)))
+    else:
+        groups = [(tuple(names[by.index(name)] for name in shown), totals) for names, totals in groups]
+    chart = over_time(f"{measure.title} by {' and '.join(map(wording.dimension, shown))}", scope, step, groups, measure)
+    if chart:
+        chart.links = {name: visit.narrowed("/runs", f"{step}={name}") for name in chart.steps}
+    return chart

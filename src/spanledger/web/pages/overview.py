@@ -1,0 +1,112 @@
+"""The first page: money first."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from msgspec.structs import replace
+
+from spanledger.api.operation import Nothing
+from spanledger.api.operations import budgets, reports
+from spanledger.model.periods import PERIODS
+from spanledger.reports.budgets.forecast import ForecastQuery
+from spanledger.reports.filters import Filter, select
+from spanledger.reports.report import ReportQuery
+from spanledger.reports.status import Status
+from spanledger.reports.totals import Totals
+from spanledger.store.tasks import Group, TaskCounts, count_tasks
+from spanledger.web import charts
+from spanledger.web.groups import (
+    MEASURES,
+    TOKEN_KINDS,
+    groups_of,
+    over_time,
+    regrouped,
+    response_savings,
+    token_kinds,
+    tone,
+)
+from spanledger.web.scope import Scope, scoped
+from spanledger.web.visit import Reply, View, Visit
+
+_MOST_AGENTS = 12
+
+
+@dataclass
+class AgentRow:
+    name: str | None
+    tone: str
+    totals: Totals
+    per_day: Decimal
+    tasks: TaskCounts | None  # None until the whole page is asked for
+
+
+@scoped
+def overview(visit: Visit, scope: Scope) -> View:
+    if scope.entries is None:
+        status = visit.ask(reports.status, Nothing())
+        return View("welcome.html", {"status": status, "received": _received(replace(status, first_entry=None))})
+    report = visit.ask(reports.report, ReportQuery(**scope.filter, by=[scope.step, "agent"]))
+    groups, total = groups_of(report), report.total
+    chart = over_time(f"Cost by {scope.step} and agent", scope, scope.step, groups, MEASURES["cost"])
+    if chart:
+        chart.links = {name: visit.narrowed("/explore", f"{scope.step}={name}") for name in chart.steps}
+    tasks = tasks_by_agent(visit, scope)
+    agents = agent_rows(scope, regrouped(groups, 1), tasks)
+    tokens = token_kinds(total.input_tokens, total.cache_read_tokens, total.cache_write_tokens, total.output_tokens)
+    values = {
+        "report": report,
+        "total": total,
+        "chart": chart,
+        "agents": agents[:_MOST_AGENTS],
+        "agent_count": len(agents),
+        "tasks": tasks and tasks[()],
+        "response_savings": response_savings(total),
+        "tokens": tokens,
+        "token_shares": charts.shares(tokens),
+        "token_kinds": TOKEN_KINDS,
+    }
+    return View("overview.html", values | (_outlook(visit, scope) if visit.whole else {}))
+
+
+def arrivals(visit: Visit) -> Reply:
+    """For the welcome page, which polls until this changes."""
+    return Reply(_received(visit.ask(reports.status, Nothing())).encode(), "text/plain")
+
+
+def _received(status: Status) -> str:
+    return f"{status.accepted_spans} {sum(status.rejected_spans.values())} {status.first_entry is not None}"
+
+
+def tasks_by_agent(visit: Visit, scope: Scope) -> dict[Group, TaskCounts] | None:
+    if not visit.whole:
+        return None
+    with visit.books.reading() as transaction:
+        return count_tasks(transaction, select(transaction, visit.books.settings, Filter(**scope.filter)), ["agent"])
+
+
+def agent_rows(scope: Scope, sums: dict[str | None, Totals], tasks: dict[Group, TaskCounts] | None) -> list[AgentRow]:
+    days = scope.active_days
+    return [
+        AgentRow(name, tone(rank), totals, totals.cost_usd / days, tasks.get((name,), TaskCounts()) if tasks else None)
+        for rank, (name, totals) in enumerate(sums.items())
+    ]
+
+
+def _outlook(visit: Visit, scope: Scope) -> dict[str, Any]:
+    # With one day picked by a filter, no other day has anything to compare or project.
+    lasting = [each for each in scope.where if each.partition("=")[0].strip("! ").lower() not in (*PERIODS, "date")]
+    earlier = scope.before() if lasting == scope.where else None
+    before = earlier and visit.ask(
+        reports.report, ReportQuery(since=earlier.since, until=earlier.until, where=lasting, tz=earlier.tz, by=[])
+    )
+    alerts = visit.ask(budgets.alerts, Nothing())
+    standings = alerts.budgets.budgets
+    monthly = (each for each in standings if len(each.period) == len("2026-12") and set(each.where) == set(lasting))
+    return {
+        "before": before,
+        "forecast": visit.ask(budgets.forecast, ForecastQuery(lasting, str(scope.zone))).month,
+        "budget": next(monthly, None),
+        "budgets": standings,
+        "alerts": alerts.alerts,
+    }

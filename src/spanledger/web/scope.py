@@ -1,0 +1,183 @@
+"""The period, time zone and filters of a page, as its URL gives them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import cache, wraps
+from typing import Any
+from zoneinfo import available_timezones
+
+from cachetools import TTLCache
+
+from spanledger.books import Books
+from spanledger.model.errors import BadInputError, NotFoundError
+from spanledger.model.keys import LABEL_PREFIX
+from spanledger.model.periods import EPOCH, Period, from_us, midnight, parse_moment, period_around, time_zone
+from spanledger.model.selection import DIMENSIONS
+from spanledger.reports.filters import Filter
+from spanledger.store.query import label_names, time_range
+from spanledger.web import wording
+from spanledger.web.visit import Reply, View, Visit, redirect
+
+PRESETS = {
+    "today": "Today",
+    "7d": "Last 7 days",
+    "30d": "Last 30 days",
+    "90d": "Last 90 days",
+    "this-month": "This month",
+    "last-month": "Last month",
+    "all": "All time",
+}
+_DAYS = {"today": 1, "7d": 7, "30d": 30, "90d": 90}
+_DAY = timedelta(days=1)
+_LONG = timedelta(days=100)
+_LABEL_SECONDS = 600
+
+
+@dataclass
+class Scope:
+    zone: tzinfo
+    since: datetime
+    until: datetime  # not included
+    preset: str | None
+    where: list[str]
+    entries: tuple[datetime, datetime] | None  # the times of the ledger's first and last
+
+    @property
+    def filter(self) -> dict[str, Any]:
+        """The fields of a `Filter`."""
+        since, until = self.since.isoformat(), self.until.isoformat()
+        return {"since": since, "until": until, "where": self.where, "tz": str(self.zone)}
+
+    @property
+    def last(self) -> datetime:
+        return self.until - timedelta(microseconds=1)
+
+    @property
+    def dates(self) -> str:
+        if any(edge != midnight(edge, self.zone) for edge in (self.since, self.until)):
+            return f"{wording.moment(self.since, self.zone)} to {wording.moment(self.until, self.zone)}"
+        return " to ".join(dict.fromkeys(map(wording.day, (self.since, self.last))))
+
+    @property
+    def active_days(self) -> int:
+        """The period's calendar days since the ledger began, up to today."""
+        first, last = self.entries or (self.since, self.last)
+        latest = max(last, datetime.now(self.zone))
+        return max(1, (min(self.last, latest).date() - max(self.since, first).date()).days + 1)
+
+    @property
+    def step(self) -> Period:
+        """What suits a chart of it."""
+        start, end = self._charted()
+        days = (end - start) / _DAY
+        return "hour" if days <= 2 else "day" if days <= 100 else "week" if days <= 700 else "month"
+
+    def steps(self, step: Period) -> Iterator[str]:
+        """Each one's name, as a report has it."""
+        moment, end = self._charted()
+        while moment.timestamp() < end.timestamp():
+            start, moment = period_around(moment, step, self.zone)
+            yield start.isoformat(timespec="minutes")[: {"hour": None, "month": 7}.get(step, 10)]
+
+    def before(self) -> Filter | None:
+        """The period before, up to the same point where this one is not over. None if the ledger is younger."""
+        if self.since.year <= EPOCH.year or self.entries is None:
+            return None
+        if (self.since, self.until) == period_around(self.since, "month", self.zone):
+            since, _ = period_around(self.since - _DAY, "month", self.zone)
+        elif (length := self.until - self.since) < self.since - EPOCH:
+            since = self.since - length
+        else:
+            return None
+        now = datetime.now(self.zone)
+        until = min(self.since, since + (now - self.since)) if self.since < now < self.until else self.since
+        if since.date() < self.entries[0].date():
+            return None
+        return Filter(**self.filter | {"since": since.isoformat(), "until": until.isoformat()})
+
+    def _charted(self) -> tuple[datetime, datetime]:
+        if self.until - self.since <= _LONG or self.entries is None:
+            return self.since, self.until
+        first, last = self.entries
+        return max(self.since, midnight(first, self.zone)), min(self.until, midnight(last, self.zone) + _DAY)
+
+
+def zone_of(visit: Visit) -> tzinfo:
+    return time_zone(visit.get("tz").strip() or visit.books.settings.time_zone)
+
+
+def scope_of(visit: Visit) -> Scope:
+    """With no period: the last 30 days, or in a ledger that has nothing in them, the last 30 that it has."""
+    zone = zone_of(visit)
+    with visit.books.reading() as transaction:
+        times = time_range(transaction)
+    entries = (from_us(times[0], zone), from_us(times[1], zone)) if times else None
+    today = midnight(datetime.now(zone), zone)
+    first, last = (midnight(moment, zone) for moment in entries or (today, today))
+    given = {
+        name: parse_moment(text, zone, name).astimezone(UTC).astimezone(zone)
+        for name in ("since", "until", "through")
+        if (text := visit.get(name))
+    }
+    preset = None
+    if given:
+        until = given.get("until") or midnight(given.get("through", max(today, last)), zone) + _DAY
+        since = given.get("since") or min(first, until - _DAY)
+        if until <= since:
+            raise BadInputError("the period ends before it starts")
+    elif not visit.get("period") and (last < today - 29 * _DAY or first > today):
+        since, until = last - 29 * _DAY, last + _DAY
+    else:
+        preset = visit.choice("period", list(dict.fromkeys(["30d", *PRESETS])))
+        if preset in _DAYS:
+            since, until = today - (_DAYS[preset] - 1) * _DAY, today + _DAY
+        elif preset == "all":
+            since, until = first, last + _DAY
+        else:
+            since, until = period_around(
+                today if preset == "this-month" else today.replace(day=1) - _DAY, "month", zone
+            )
+    return Scope(zone, since, until, preset, visit.all("where"), entries)
+
+
+def scoped(page: Callable[[Visit, Scope], View | Reply]) -> Callable[[Visit], View | Reply]:
+    """For a page with the bar of period and filters. A bad filter leaves the bar in place, to mend it with."""
+
+    @wraps(page)
+    def answer(visit: Visit) -> View | Reply:
+        if key := visit.get("key"):
+            condition = f"{key}{'!=' if visit.get('is') == 'not' else '='}{visit.get('value')}"
+            where = list(dict.fromkeys([*visit.all("where"), condition]))
+            return redirect(visit.here(where=where, key=None, value=None, **{"is": None}))
+        scope = scope_of(visit)
+        try:
+            result = page(visit, scope)
+        except BadInputError as error:
+            status = 404 if isinstance(error, NotFoundError) else 400
+            result = View("failure.html", {"message": str(error), "status": status}, status)
+        if isinstance(result, View):
+            result.values |= {"scope": scope, "presets": PRESETS, "zones": _zones(), "dimensions": dimensions(visit)}
+        return result
+
+    return answer
+
+
+def dimensions(visit: Visit) -> list[str]:
+    """To choose from. Finding the labels reads every entry, so a large ledger's are kept for a while."""
+    known = visit.books.part(_open_known_labels)
+    labels = known.get("labels") if visit.is_large else None
+    if labels is None:
+        with visit.books.reading() as transaction:
+            labels = known["labels"] = label_names(transaction)
+    return [*DIMENSIONS, *(LABEL_PREFIX + name for name in labels)]
+
+
+def _open_known_labels(_: Books) -> AbstractContextManager[TTLCache[str, list[str]]]:
+    return nullcontext(TTLCache(1, _LABEL_SECONDS))
+
+
+@cache
+def _zones() -> list[str]:
+    return ["UTC", *sorted(name for name in available_timezones() if "/" in name and not name.startswith("Etc/"))]

@@ -1,0 +1,64 @@
+"""From a visit to its reply: the page's function, then its template, or a page that says what went wrong."""
+
+import logging
+import re
+from importlib import import_module
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from xxhash import xxh3_64_hexdigest
+
+from spanledger.api.operation import status_of
+from spanledger.model.errors import SpanledgerError, UnavailableError
+from spanledger.web import wording
+from spanledger.web.one_state import OneState
+from spanledger.web.visit import RefusedError, Reply, View, Visit, url
+
+log = logging.getLogger(__name__)
+
+_FOLDER = Path(__file__).parent
+# In a name, these would turn round the figures that follow it.
+_DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
+
+_templates = Environment(
+    loader=FileSystemLoader(_FOLDER / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters.update(wording.FILTERS)
+_templates.globals.update(
+    url=url, edition=xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("static/*"))))
+)
+
+
+def respond(page: str, visit: Visit, is_form: bool) -> Reply:
+    module, _, name = page.partition(".")
+    answer = getattr(import_module(f"spanledger.web.pages.{module}"), name)
+    try:
+        visit.need("admin" if is_form else "read")
+        if is_form:
+            return _reply(visit, answer(visit))
+        with OneState(visit.books) as visit.books:
+            result = answer(visit)
+        return _reply(visit, result)
+    except SpanledgerError as error:
+        return failure(visit, error)
+    except Exception as error:
+        log.exception("The page %s failed", visit.path)
+        message = f"the page failed with {type(error).__name__}; the server's log has the details"
+        return failure(visit, UnavailableError(message))
+
+
+def failure(visit: Visit, error: SpanledgerError) -> Reply:
+    status = 403 if isinstance(error, RefusedError) else status_of(error)
+    return _reply(visit, View("failure.html", {"message": str(error), "status": status}, status))
+
+
+def _reply(visit: Visit, result: View | Reply) -> Reply:
+    if isinstance(result, Reply):
+        return result
+    html = _templates.get_template(result.template).render(result.values, visit=visit)
+    return Reply(_DIRECTION_MARKS.sub("\ufffd", html).encode(errors="replace"), status=result.status)

@@ -1,0 +1,105 @@
+// Every page works without this. Text goes in through textContent, never as markup.
+"use strict";
+
+const root = document.documentElement;
+const POLL_MS = 1500;
+
+root.classList.add("has-script");
+remembering(() => { if (localStorage.theme) root.dataset.theme = localStorage.theme; });
+
+// A browser may forbid storage.
+function remembering(use) {
+  try { use(); } catch { /* the choice then lasts for one page */ }
+}
+
+function switchTheme() {
+  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = isDark ? "light" : "dark";
+  remembering(() => { localStorage.theme = root.dataset.theme; });
+}
+
+function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children);
+  return made;
+}
+
+// The row of the table behind a chart that the pointer is over.
+function rowAt(plot, event) {
+  const rows = plot.parentElement.querySelector("tbody").rows;
+  const box = plot.firstElementChild.getBoundingClientRect();
+  const position = Math.floor((event.clientX - box.left) / box.width * rows.length);
+  return rows[position] && { row: rows[position], position, count: rows.length };
+}
+
+function hideTip(plot) {
+  plot.querySelector(".tip")?.remove();
+  plot.querySelector(".cursor").setAttribute("width", 0);
+}
+
+function showTip(plot, event) {
+  hideTip(plot);
+  const found = rowAt(plot, event);
+  if (!found) return;
+  const { row, position, count } = found;
+  const heads = row.closest("table").tHead.rows[0].cells;
+  const lines = [...row.cells].slice(1).filter(cell => cell.textContent).map(cell => {
+    const head = heads[cell.cellIndex];
+    return element("p", "", element("i", `swatch ${head.dataset.tone ?? ""}`), head.textContent, element("b", "", cell.textContent));
+  });
+  const tip = plot.appendChild(element("div", "tip", element("b", "", row.cells[0].textContent), ...lines));
+  const x = event.clientX - plot.getBoundingClientRect().left;
+  tip.style.left = `${Math.max(0, position < count / 2 ? Math.min(x + 20, plot.clientWidth - tip.offsetWidth) : x - 20 - tip.offsetWidth)}px`;
+  plot.querySelector(".cursor").setAttribute("x", `${100 * position / count}%`);
+  plot.querySelector(".cursor").setAttribute("width", `${100 / count}%`);
+  plot.classList.toggle("linked", Boolean(row.querySelector("a")));
+}
+
+// On a large ledger a page comes with its main figures, and the slower ones follow.
+async function fetchTheRest() {
+  const parts = document.querySelectorAll("[data-later]");
+  if (!parts.length) return;
+  const url = new URL(location);
+  url.searchParams.set("whole", "1");
+  const text = await fetch(url).then(reply => reply.text(), () => "");
+  const whole = new DOMParser().parseFromString(text, "text/html");
+  for (const part of parts) {
+    const ready = whole.getElementById(part.id);
+    if (ready) part.replaceWith(ready);
+    else part.querySelector(".waiting a")?.replaceChildren("It did not come. Try again");
+  }
+}
+
+function awaitSpans() {
+  const received = document.querySelector("[data-received]")?.dataset.received;
+  if (!received) return;
+  setTimeout(async () => {
+    const now = await fetch("/arrivals").then(reply => reply.ok ? reply.text() : received, () => received);
+    if (now === received) awaitSpans();
+    else location.reload();
+  }, POLL_MS);
+}
+
+addEventListener("DOMContentLoaded", () => {
+  for (const plot of document.querySelectorAll(".plot")) {
+    plot.addEventListener("pointermove", event => showTip(plot, event));
+    plot.addEventListener("pointerdown", event => showTip(plot, event));
+    plot.addEventListener("mouseleave", () => hideTip(plot));
+    plot.addEventListener("click", event => event.pointerType === "touch" || rowAt(plot, event)?.row.querySelector("a")?.click());
+  }
+  fetchTheRest();
+  awaitSpans();
+});
+
+addEventListener("click", ({ target }) => {
+  for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
+  if (target.closest("[data-theme-switch]")) switchTheme();
+  if (target.closest("[data-print]")) print();
+});
+
+addEventListener("keydown", ({ key }) => {
+  const menu = key === "Escape" && document.querySelector(".menu[open]");
+  if (!menu) return;
+  menu.open = false;
+  menu.firstElementChild.focus();
+});

@@ -1,0 +1,133 @@
+"""One request for a page: who asks, with which fields, and what they get."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from spanledger.api.callers import Access, Caller, acting_as
+from spanledger.api.operation import Operation
+from spanledger.books import Books
+from spanledger.ledger.intake import ACCEPTED
+from spanledger.model.errors import BadInputError, SpanledgerError
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+Value = str | int | Sequence[str] | None
+
+SCOPE_FIELDS = ("period", "since", "until", "through", "tz", "where")  # which follow the reader from page to page
+LARGE_SPANS = 500_000
+
+
+class RefusedError(SpanledgerError):
+    """The caller's role does not allow it."""
+
+
+@dataclass
+class View:
+    template: str
+    values: dict[str, Any]
+    status: int = 200
+
+
+@dataclass
+class Reply:
+    body: bytes
+    media_type: str | None = "text/html"
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+def redirect(url: str) -> Reply:
+    return Reply(b"", None, 303, {"Location": url})
+
+
+def attachment(name: str, media_type: str, body: bytes) -> Reply:
+    """The name is ours, never a user's."""
+    return Reply(body, media_type, headers={"Content-Disposition": f'attachment; filename="{name}"'})
+
+
+def url(path: str, /, **fields: Value) -> str:
+    query = urlencode({name: value for name, value in fields.items() if value not in (None, "")}, doseq=True)
+    return f"{path}?{query}" if query else path
+
+
+def typed(values: dict[str, Any], query_type: type[Q]) -> Q:
+    """Fields as an operation's query, with its own checks. Blank ones are left out."""
+    try:
+        return msgspec.convert({name: value for name, value in values.items() if value != ""}, query_type, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInputError(f"bad parameter: {error}") from error
+
+
+@dataclass
+class Visit:
+    books: Books
+    caller: Caller
+    path: str
+    fields: list[tuple[str, str]]  # of the URL, or of a posted form
+    base_url: str
+    file: tuple[str, bytes] | None = None
+
+    def get(self, name: str, default: str = "") -> str:
+        return next(reversed(self.all(name)), default)
+
+    def all(self, name: str) -> list[str]:
+        return [value for key, value in self.fields if key == name and value.strip()]
+
+    def choice(self, name: str, choices: Sequence[str]) -> str:
+        """The first is the default."""
+        if (value := self.get(name, choices[0])) not in choices:
+            raise BadInputError(f"{name}: {value[:80]!r} is not one of {', '.join(choices)}")
+        return value
+
+    @property
+    def page(self) -> int:
+        text = self.get("page", "1")
+        if not (text.isascii() and text.isdigit() and len(text) < 7 and int(text)):
+            raise BadInputError(f"page: {text[:40]!r} is not a page's number")
+        return int(text)
+
+    def need(self, access: Access) -> None:
+        if not self.caller.may(access):
+            raise RefusedError(self.caller.refusal(access))
+
+    def ask(self, operation: Operation[Q, R], query: Q) -> R:
+        self.need(operation.access)
+        with acting_as(self.caller):
+            return operation.run(self.books, query)
+
+    @cached_property
+    def spans_received(self) -> int:
+        return sum(self.books.store.journal.tallies().get(ACCEPTED, {}).values())
+
+    @property
+    def is_large(self) -> bool:
+        return self.spans_received > LARGE_SPANS
+
+    @property
+    def whole(self) -> bool:
+        """On a large ledger a page comes with its main figures, and the browser then asks for the rest."""
+        return bool(self.get("whole")) or not self.is_large
+
+    def link(self, path: str, **fields: Value) -> str:
+        """To another page, with this one's period, time zone and filters."""
+        return url(path, **{name: self.all(name) for name in SCOPE_FIELDS} | fields)
+
+    def narrowed(self, path: str, *conditions: str, **fields: Value) -> str:
+        """The same, with conditions that replace any on the same dimensions."""
+        keys = {condition.partition("=")[0] for condition in conditions}
+        kept = [each for each in self.all("where") if each.partition("=")[0] not in keys]
+        return self.link(path, where=[*kept, *conditions], **fields)
+
+    def here(self, **changes: Value) -> str:
+        fields: dict[str, Value] = {name: self.all(name) for name, _ in self.fields if name not in ("page", "whole")}
+        return url(self.path, **fields | changes)
+
+    def others(self, *names: str) -> list[tuple[str, str]]:
+        """The fields that a form must carry along when it sets these."""
+        return [(name, value) for name, value in self.fields if value and name not in (*names, "page", "whole")]

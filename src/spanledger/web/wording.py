@@ -1,0 +1,95 @@
+"""How figures, times and names are written on the pages. All of it is plain text, which the templates escape."""
+
+from collections.abc import Callable
+from datetime import UTC, date, datetime, tzinfo
+from decimal import Decimal
+from typing import Any
+
+from spanledger.model.costs import money
+from spanledger.model.keys import LABEL_PREFIX
+from spanledger.model.money import dollars, plain
+from spanledger.reports.totals import Totals
+
+NO_NAME = "(none)"
+
+
+def number(count: int) -> str:
+    return f"{count:,}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short(value: float | Decimal) -> str:
+    """For an axis, or a count whose digits do not matter."""
+    for size, letter in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k")):
+        if abs(value) >= size:
+            return f"{round(float(value) / size, 1):,g}{letter}"
+    return plain(Decimal(f"{value:.4g}"))
+
+
+def percent(share: float | Decimal) -> str:
+    return f"{share:.1%}"
+
+
+def signed(amount: Decimal) -> str:
+    return ("+" if amount > 0 else "") + dollars(amount)
+
+
+def exact(amount: Decimal) -> str:
+    return money(amount, "USD")
+
+
+def duration(seconds: float) -> str:
+    if abs(seconds) >= 120:
+        return f"{seconds / 60:,.1f} min"
+    return f"{seconds:,.2f} s" if abs(seconds) >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def day(moment: date) -> str:
+    return f"{moment.day} {moment:%b %Y}"
+
+
+def month(name: str) -> str:
+    return f"{date.fromisoformat(f'{name}-01'):%B %Y}"
+
+
+def moment(time: datetime, zone: tzinfo = UTC) -> str:
+    local = time.astimezone(zone)
+    return f"{day(local)}, {local:%H:%M %Z}"
+
+
+def dimension(name: str) -> str:
+    return name.removeprefix(LABEL_PREFIX) if name.startswith(LABEL_PREFIX) else name.replace("_", " ")
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def cost(totals: Totals) -> str:
+    if totals.cost_status == "unknown":
+        return "unpriced" if totals.unpriced_calls else "unknown"
+    return ("≥ " if totals.cost_status == "lower_bound" else "") + dollars(totals.cost_usd)
+
+
+def left_out(totals: Totals) -> list[str]:
+    """What a cost does not hold, in a few words each."""
+    counts = (
+        (totals.unpriced_calls, "unpriced call", ""),
+        (totals.unknown_usage_calls, "call", " with no usage"),
+        (totals.lower_bound_calls, "call", " at a lower bound"),
+        (totals.sampled_calls, "call", " from sampled traces"),
+        (totals.possible_gaps, "roll-up", " with spans missing"),
+    )
+    return [counted(count, noun) + rest for count, noun, rest in counts if count]
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    function.__name__: function
+    for function in (
+        *(number, counted, short, percent, signed, exact, duration, dollars, money, plain, cost, left_out),
+        *(day, month, moment, dimension, sentence),
+    )
+}
