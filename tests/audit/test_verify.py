@@ -182,8 +182,8 @@ def test_a_lost_key_stops_writing_and_vouches_for_no_other(data, held):
         for change in lambda: add(books, record("x")), lambda: log.rotate_key(books, str(held.key)):
             with pytest.raises(UnavailableError, match="does not hold the private key"):
                 change()
-        new = log.rotate_key(books, str(held.key), lost=True, origin="example.com/restored")
+        new = log.rotate_key(books, str(held.key), lost=True)
         add(books, record("x"))
-    assert new.name == "example.com/restored"
+    assert new != held.key
     assert faults(data, Outside(new, held.checkpoints)) == []
     assert "lost key" in faults(data, held)[0][1]

@@ -72,6 +72,14 @@ def test_a_gateways_cost_is_kept_beside_ours_and_used_where_we_have_none(books):
     assert (total.stated_cost_calls, total.unpriced_calls) == (1, 0)
 
 
+@pytest.mark.parametrize(
+    ("scope", "guess"), [("pydantic-ai", "operation.cost"), ("openlit.instrumentation.openai", "gen_ai.usage.cost")]
+)
+def test_an_instrumentors_own_guess_does_not_price_a_lookalike(books, scope, guess):
+    send(books, chat("claude-haiku-4-5-heron", values={guess: 0.5}), scope=scope)
+    assert (cost(books), report(books).total.unpriced_calls) == (0, 1)
+
+
 def test_a_broken_table_keeps_the_last_good_one_and_says_so(books):
     books.prices.path.write_text(HERON)
     send(books, chat("heron", 1000, 0))

@@ -86,7 +86,7 @@ def test_tells_the_signals_apart():
         (FILES["prefixed"][:-1], f"byte {len(prefixed(PROTOBUF[:2]))}"),
         (prefixed(PROTOBUF[:2]) + b"\0\0", f"byte {len(prefixed(PROTOBUF[:2]))}"),
         (FILES["zstd lines"][:-9], "line 3"),
-        (gzip.compress(FILES["lines"], compresslevel=0)[:-30], "line 3"),
+        (gzip.compress(FILES["lines"], compresslevel=0, mtime=0)[:-30], "line 3"),
     ],
     ids=range(7),
 )
@@ -109,7 +109,7 @@ def test_a_cut_file_gives_the_good_requests_and_then_names_the_place(content, pl
         b"\n\x02hi",
         b"a,b\n1,2\n",
         bytes(100),
-        gzip.compress(b""),
+        gzip.compress(b"", mtime=0),
     ],
 )
 def test_what_is_not_otlp_is_named(content):

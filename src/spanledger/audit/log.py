@@ -209,11 +209,13 @@ def hand_out_checkpoint(books: Books) -> Checkpoint:
     return checkpoint
 
 
-def rotate_key(
-    books: Books, replaces: str, by: str | None = None, *, lost: bool = False, origin: str | None = None
-) -> VerifierKey:
-    """A log that was restored from a backup should take a new `origin`: it may no longer continue its checkpoints."""
-    _writer(books).rotate(replaces, origin or books.settings.audit.origin, lost, by)
+def rotate_key(books: Books, replaces: str, by: str | None = None, *, lost: bool = False) -> VerifierKey:
+    origin = books.settings.audit.origin
+    _writer(books)
+    with reading_file(log_path(books)) as file:
+        # A restored log never goes back to a name that it left: a longer history may have been signed under it.
+        was_used = any(key.name == origin for key in Prover(file).keys.keys)
+    _writer(books).rotate(replaces, None if was_used else origin, lost, by)
     return verifier_key(books)
 
 

@@ -91,6 +91,18 @@ class Database:
                 with self._cursor() as cursor:
                     cursor.execute("CHECKPOINT")
 
+    def copy_to(self, path: Path) -> None:
+        """One state of the tables, in a new file. Writers go on meanwhile."""
+        copy = f"copy_{next(self._numbers)}"
+        with self._cursor() as cursor:
+            [(name,)] = cursor.execute("SELECT current_database()").fetchall()
+            cursor.execute(f"ATTACH {quote(str(path))} AS {copy} (STORAGE_VERSION '{_STORAGE}')")
+            try:
+                cursor.execute(f'BEGIN; COPY FROM DATABASE "{name}" TO {copy}; COMMIT; CHECKPOINT {copy}')
+            finally:
+                with self._cursor() as other:  # the first may be left in a failed transaction
+                    other.execute(f"DETACH {copy}")
+
     def compact(self) -> None:
         """Write the file anew, since deleted values linger in its free blocks. Everything else waits meanwhile."""
         draft = self._scratch / "compacted.duckdb"
@@ -98,10 +110,8 @@ class Database:
             if not self._opening.wait_for(lambda: not self._cursors, _QUIET_SECONDS):
                 raise UnavailableError(f"{self._path} was too busy to be written anew: try again")
             try:
-                with self._cursor() as cursor:
-                    [(name,)] = cursor.execute("SELECT current_database()").fetchall()
-                    cursor.execute(f"""CHECKPOINT; ATTACH {quote(str(draft))} AS draft (STORAGE_VERSION '{_STORAGE}');
-                                       COPY FROM DATABASE "{name}" TO draft; CHECKPOINT draft; DETACH draft""")
+                self.checkpoint()
+                self.copy_to(draft)
             finally:
                 self.close()
             draft.replace(self._path)

@@ -1,6 +1,7 @@
 import sys
 from datetime import UTC, datetime
 from decimal import Decimal
+from importlib.metadata import requires
 from typing import Annotated
 
 import typer
@@ -59,7 +60,8 @@ def show(
         days = (datetime.now(UTC).date() - edition.newest).days if edition.newest else None
         age = f", last checked on {edition.newest}, {counted(days, 'day')} ago" if days is not None else ""
         say(f"The catalogue is {edition.name} {edition.version}{age}.")
-        say(f"For newer rates, run `pip install --upgrade {edition.name}` and restart. Your own go in {found.table}.")
+        wanted = next(need for need in requires("spanledger") or () if need.startswith(edition.name))
+        say(f"For newer rates, run `pip install --upgrade '{wanted}'` and restart. Your own go in {found.table}.")
 
 
 def _steps(card: RateCard) -> list[tuple[int | None, Rates]]:

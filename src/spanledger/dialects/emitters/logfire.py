@@ -37,4 +37,4 @@ def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
     add_usage_object(facts, usage)
 
 
-DIALECT = Dialect(keys={"stated_usd": ("operation.cost",)}, scopes=("logfire",), refine=refine)
+DIALECT = Dialect(scopes=("logfire",), refine=refine)

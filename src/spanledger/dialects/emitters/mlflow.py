@@ -4,7 +4,7 @@ from spanledger.dialects.facts import Dialect, Facts
 from spanledger.dialects.replies import add_reply
 from spanledger.dialects.roles import name_from_span
 from spanledger.dialects.usage_objects import add_usage_object
-from spanledger.dialects.values import dig, money, name, parse_json
+from spanledger.dialects.values import dig, name, parse_json
 from spanledger.otlp import RawScope, RawSpan
 
 
@@ -19,7 +19,6 @@ def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
     if not (facts.request_model or facts.response_model):
         inputs = parse_json(span.get("mlflow.spanInputs"))
         facts.request_model = name(span.get("model") or dig(inputs, "model") or dig(inputs, "modelId"))
-    facts.stated_usd = facts.stated_usd or money(dig(parse_json(span.get("mlflow.llm.cost")), "total_cost"))
 
 
 DIALECT = Dialect(

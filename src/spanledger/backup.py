@@ -1,0 +1,137 @@
+"""Backups of a data folder, taken while it is in use, and the way back from one."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec import DecodeError, Struct, json
+
+from spanledger.audit import keys
+from spanledger.audit.checking import Prover
+from spanledger.audit.file import LOG_NAME, reading_file
+from spanledger.audit.writer import Writer
+from spanledger.books import Books
+from spanledger.model.errors import BadInputError, UnavailableError
+from spanledger.model.files import sync_folder, write_durably
+from spanledger.settings import load_settings
+from spanledger.store.migrate import check_format
+from spanledger.store.snapshots import copy_sqlite
+
+MANIFEST = "backup.json"
+_LEDGER = "ledger.duckdb"
+# After the ledger, so that the journal is never behind it. By name, so that no private key is ever among them.
+_SQLITE_FILES = ("spans.journal", LOG_NAME)
+_PLAIN_FILES = ("spanledger.toml", "prices.toml", "tokens.json", "FORMAT")
+_FILES = (_LEDGER, *_SQLITE_FILES, *_PLAIN_FILES)
+
+
+class Backup(Struct):
+    """Written last, so a backup without it is not whole."""
+
+    taken: datetime
+    sha256: dict[str, str]  # of each file
+
+
+class Restored(Struct):
+    taken: datetime
+    verifier_key: str | None  # of the audit log, from now on
+    vouched: bool  # the earlier key signed the handover to it
+
+
+def back_up(books: Books, destination: Path) -> Backup:
+    """Holds all that was acknowledged before it began."""
+    if destination.resolve().is_relative_to(books.folder.resolve()):
+        raise BadInputError(f"{destination} is inside the data folder: a backup belongs elsewhere")
+    with _filling(destination):
+        taken = datetime.now(UTC)
+        books.store.database.copy_to(destination / _LEDGER)
+        for name in *_SQLITE_FILES, *_PLAIN_FILES:
+            if (books.folder / name).exists():
+                (copy_sqlite if name in _SQLITE_FILES else shutil.copyfile)(books.folder / name, destination / name)
+        backup = Backup(taken, {name: _sealed(destination / name) for name in _FILES if (destination / name).exists()})
+        write_durably(destination / MANIFEST, json.format(json.encode(backup)))
+    return backup
+
+
+def restore(source: Path, folder: Path, key_file: Path | None = None) -> Restored:
+    """Into an empty folder. `key_file` has the audit log's private key, if that is not where the settings say."""
+    backup = _read_manifest(source)
+    check_format(source)
+    if key_file is not None and not keys.read_signers(key_file):
+        raise BadInputError(f"{key_file} holds no private key")
+    with _filling(folder):
+        # Nothing is where a server would look for it until the log has its new name.
+        draft = folder / "restoring"
+        draft.mkdir()
+        for name, expected in backup.sha256.items():
+            shutil.copyfile(source / name, draft / name)
+            if _sealed(draft / name) != expected:
+                raise BadInputError(f"{source / name} has changed since the backup was taken")
+        key, vouched = _rename_log(draft, folder, key_file) if LOG_NAME in backup.sha256 else (None, False)
+        for name in backup.sha256:
+            (draft / name).rename(folder / name)
+        shutil.rmtree(draft)
+        sync_folder(folder)
+    return Restored(backup.taken, key, vouched)
+
+
+def _rename_log(draft: Path, folder: Path, key_file: Path | None) -> tuple[str, bool]:
+    """The original may have signed a longer history, so the copy goes on under a new origin and key."""
+    lasting, working = folder / Path(load_settings(draft).audit.key_file).expanduser(), draft / "working.key"
+    with reading_file(draft / LOG_NAME) as file:
+        current = Prover(file).keys.current
+    held = [signer for signer in keys.read_signers(key_file or lasting) if signer.key == current]
+    if key_file is not None and not held:
+        raise BadInputError(f"{key_file} does not hold the private key of {current}")
+    keys.write_signers(working, held)
+    origin = f"{current.name.partition('/restored-')[0]}/restored-{os.urandom(4).hex()}"
+    with closing(Writer(draft / LOG_NAME, working, None)) as writer:
+        writer.rotate(str(current), origin, lost=not held, by="restore")
+    [new] = keys.read_signers(working)
+    keys.write_signers(lasting, [*keys.read_signers(lasting), new])  # the original may still be using that file
+    return str(new.key), bool(held)
+
+
+def _read_manifest(source: Path) -> Backup:
+    try:
+        backup = json.decode((source / MANIFEST).read_bytes(), type=Backup)
+    except (OSError, DecodeError) as error:
+        raise BadInputError(f"{source} is not a whole backup: {error}") from error
+    if unknown := backup.sha256.keys() - set(_FILES):
+        check_format(source)
+        raise BadInputError(f"{source / MANIFEST} names {min(unknown)!r}, which is no file of a ledger")
+    if missing := [name for name in (_LEDGER, *backup.sha256) if not (source / name).is_file()]:
+        raise BadInputError(f"{source} is not a whole backup: {missing[0]} is missing")
+    return backup
+
+
+@contextmanager
+def _filling(folder: Path) -> Iterator[None]:
+    """A folder that is new or empty, and is empty again after a failure."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise BadInputError(f"{folder} is not empty, and nothing is overwritten: name a new folder")
+        folder.chmod(0o700)
+    except OSError as error:
+        raise BadInputError(f"cannot use {folder}: {error.strerror}") from error
+    try:
+        yield
+    except BaseException as error:
+        for path in folder.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if isinstance(error, OSError):
+            raise UnavailableError(f"cannot write in {folder}: {error}") from error
+        raise
+
+
+def _sealed(path: Path) -> str:
+    """The file's digest, once it is private and on the disk."""
+    path.chmod(0o600)
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,25 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spanledger.api.operations import backup as operations
+from spanledger.cli.options import Data, Url, command_app, connect, data_folder
+from spanledger.cli.output import errors, say
+from spanledger.model.errors import BadInputError
+
+app = command_app()
+
+
+@app.command()
+def backup(
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder. With --url, on the server's machine.")],
+    data: Data = None,
+    url: Url = None,
+) -> None:
+    """Copy the ledger and the audit log, even while the server runs. The log's private key is left out."""
+    if url is None and not (data_folder(data) / "FORMAT").exists():
+        raise BadInputError(f"{data_folder(data)} holds no ledger to back up")
+    with connect(data, url) as client, errors.status("Copying"):
+        taken = client.call(operations.backup, operations.BackupQuery(str(folder if url else folder.absolute())))
+    say(f"{folder} holds all that was acknowledged by {taken.taken:%Y-%m-%d %H:%M:%S} UTC: {', '.join(taken.sha256)}.")

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spanledger import backup
+from spanledger.cli.options import Data, command_app, data_folder
+from spanledger.cli.output import say
+
+app = command_app()
+
+
+@app.command()
+def restore(
+    source: Annotated[Path, typer.Argument(metavar="BACKUP", help="A folder that `backup` wrote.")],
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The audit log's private key, to vouch for the new one.")
+    ] = None,
+    data: Data = None,
+) -> None:
+    """Make a data folder from a backup. The folder must be new or empty."""
+    folder = data_folder(data)
+    restored = backup.restore(source, folder, key)
+    say(f"{folder} is as the ledger was at {restored.taken:%Y-%m-%d %H:%M:%S} UTC.")
+    say("Repeat what was done since then: holds, erasures, `forget`, and revoking tokens.")
+    if restored.verifier_key:
+        say("\nThe audit log goes on under a new name and key, so that it can contradict no earlier checkpoint:")
+        say(restored.verifier_key, "bold")
+        if not restored.vouched:
+            say("The earlier private key was not at hand to vouch for it. Give auditors this one.")
