@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
@@ -17,6 +18,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import SPANLEDGER, Process, Results, folder_bytes, http, median_seconds, spanledger_server
+from spanledger.audit.reviews import reviews_between
+from spanledger.books import Books
 
 BATCH = 1000
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -92,7 +95,8 @@ def measure(results: Results, name: str, *arguments: object, under: float | None
     began, peak = time.perf_counter(), 0
     command = psutil.Popen([*SPANLEDGER, "audit", *map(str, arguments)], stdout=subprocess.DEVNULL)
     while command.poll() is None:
-        peak, cpu = max(peak, command.memory_info().rss), sum(command.cpu_times()[:2])
+        with suppress(psutil.NoSuchProcess):
+            peak, cpu = max(peak, command.memory_info().rss), sum(command.cpu_times()[:2])
         time.sleep(0.05)
     if command.returncode:
         raise RuntimeError(f"{name} ended with status {command.returncode}")
@@ -112,6 +116,9 @@ def main() -> None:
             look_up(server, records, results)
         results.add("on disk", folder_bytes(data) / records, "B each")
         measure(results, f"verify {records:,} records", "verify", "--data", data, under=30)
+        with Books(data) as books:
+            seconds = median_seconds(lambda: reviews_between(books, None, None), 3)
+        results.add(f"list {records // 10:,} reviews", seconds * 1000, "ms")
         period = "--since", START.date(), "--until", (START + timedelta(days=7)).date()
         measure(results, "export the first week", "export", *period, "--output", bundle, "--data", data)
         measure(results, "verify that bundle", "verify", bundle)

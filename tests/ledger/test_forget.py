@@ -13,6 +13,7 @@ from spanledger.books import Books
 from spanledger.ledger.delivery import Delivery
 from spanledger.model.errors import BadInputError
 from spanledger.store.batches import pack_spans
+from spanledger.store.hosted import SessionRow, read_records, save_sessions
 from tests.audit.records import add, files_holding, record
 from tests.support import agent, chat, report, request, run, run_json, send
 
@@ -120,3 +121,12 @@ def test_what_still_names_the_person_is_said(books):
 def test_it_takes_only_identifiers(books, where):
     with pytest.raises(BadInputError, match="where: "):
         forget.run(books, ForgetQuery(where))
+
+
+def test_a_hosted_sessions_record_loses_the_label(books):
+    session = '{"labels":{"customer":"ada","plan":"gold"}}'
+    with books.writing() as transaction:
+        save_sessions(transaction, [SessionRow("sess_1", 0, "", False, False, session)])
+    assert forget.run(books, ForgetQuery(["label.customer=ada"])).removed.still_in == []
+    with books.reading() as transaction:
+        assert read_records(transaction, ["sess_1"]) == {"sess_1": session.replace("ada", "(forgotten)")}
