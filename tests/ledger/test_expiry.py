@@ -62,3 +62,10 @@ def test_late_calls_do_not_double_a_sealed_rollup(books):
     send(books, chat(input=1000, parent=hosted))
     send(books, chat(input=2000, parent=hosted))
     assert report(books).total.input_tokens == 3000
+
+
+def test_a_sealed_span_does_not_seal_its_namesake_in_another_trace(books):
+    send(books, chat(id=1))
+    expire(books)
+    send(books, chat(id=2, input=5), chat(id=1, trace=2, input=7))
+    assert report(books).total.input_tokens == 9212

@@ -25,7 +25,7 @@ class Counting(Struct):
     twins: Twins
     rollups: RollUps
     repeats: set[Node]  # the roll-ups that are not counted
-    settled: set[int]  # ids of the spans whose entries are sealed
+    sealed: dict[str, set[int]]  # by trace, the ids of the spans whose entries stay as they are
 
 
 def count_calls(spans: Iterable[Span]) -> list[Entry]:
@@ -71,15 +71,20 @@ def count_traces(traces: Iterable[Trace]) -> Counting:
         replayed = {twin for node in calls if node.span.gateway_hit for twin in twins.of(node)}
         join_same_response((node for node in calls if node not in replayed), twins)
 
-    sealed = {node.span.span_id for node in nodes if node.span.sealed}
-    counting = Counting([], nodes, twins, rollups, candidates - rollups.counted.keys(), sealed)
+    counting = Counting([], nodes, twins, rollups, candidates - rollups.counted.keys(), {})
+    _seal([node for node in nodes if node.span.sealed], counting)
     _enter_calls(calls, counting)
     _enter_others(counting)
     if hosted:
         complete_entries(counting.entries, hosted)
-    if counting.settled:
-        counting.entries = [entry for entry in counting.entries if entry.span_id not in counting.settled]
+    if sealed := counting.sealed:
+        counting.entries = [entry for entry in counting.entries if entry.span_id not in sealed.get(entry.trace_id, ())]
     return counting
+
+
+def _seal(nodes: list[Node], counting: Counting) -> None:
+    for node in nodes:
+        counting.sealed.setdefault(node.span.trace_id, set()).add(node.span.span_id)
 
 
 def home_of(twins: list[Node]) -> Node:
@@ -131,8 +136,8 @@ def _enter_calls(calls: list[Node], counting: Counting) -> None:
         else:
             done.add(twins[0])
             entry = _merged_entry(twins)
-            if counting.settled and any(twin.span.sealed for twin in twins):
-                counting.settled.update(twin.span.span_id for twin in twins)
+            if counting.sealed and any(twin.span.sealed for twin in twins):
+                _seal(twins, counting)
         if hosted and all(twin in hosted for twin in twins or [node]):
             entry.summed = True
             if entry.model is None:

@@ -27,7 +27,7 @@ class Settlement(Struct):
     cards: dict[str, RateCard]
     restated: set[str]  # the traces whose earlier entries these replace
     restated_times_us: tuple[int, int]
-    sealed: set[int]  # the spans whose entries stay all the same
+    sealed: dict[str, set[int]]  # the spans whose entries stay all the same
 
 
 def count_batches(store: Store, book: PriceBook, batches: Sequence[tuple[int, bytes]]) -> Settlement:
@@ -56,13 +56,16 @@ def count_batches(store: Store, book: PriceBook, batches: Sequence[tuple[int, by
     earlier = revised | neighbours
     times = start_times_us(spans_of(earlier)) if earlier else (0, 0)
     cards = price_entries(entries, book)
-    return Settlement(batches[-1][0], entries, cards, earlier.keys() - outermost, times, counting.settled)
+    return Settlement(batches[-1][0], entries, cards, earlier.keys() - outermost, times, counting.sealed)
 
 
 def post(store: Store, settlement: Settlement) -> None:
     with store.database.transaction() as transaction:
-        if settlement.restated:
-            delete_entries(transaction, settlement.restated, settlement.restated_times_us, settlement.sealed)
+        times, sealed = settlement.restated_times_us, settlement.sealed
+        if whole := settlement.restated - sealed.keys():
+            delete_entries(transaction, whole, times, except_spans=())
+        for trace_id in settlement.restated & sealed.keys():
+            delete_entries(transaction, [trace_id], times, except_spans=sealed[trace_id])
         insert_entries(transaction, settlement.entries)
         save_rates(transaction, {card_id: json.encode(card) for card_id, card in settlement.cards.items()})
         index.mark_settled(transaction, settlement.last_batch)
