@@ -1,4 +1,4 @@
-"""What the company's agents did, as plain values. The same seed and end give the same month."""
+"""What the company's agents did, as plain values. The same seed and end give the same runs."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -12,7 +12,7 @@ from spanledger.model.periods import to_us
 from spanledger.model.usage import Usage
 from spanledger.prices import PriceBook
 
-DAYS = 31
+DAYS = 62  # so that last month is whole on any day, and so are the thirty days before the last thirty
 CHATTY_DAYS = 9  # recon-agent has had its new prompt for this long
 CUSTOMERS = ("northwind", "contoso", "fabrikam", "tailspin", "litware", "proseware")
 _LIST_PRICES = PriceBook.load(None)
@@ -107,13 +107,13 @@ def _day(random: Random, midnight: datetime, day: int) -> Iterator[Run]:
         return Run(random.getrandbits(128), start, service, workflow, task, customer, succeeded, escalated, invocations)
 
     recon = CHATTY_RECON if day > DAYS - CHATTY_DAYS else RECON
-    for number in range(round(30 * busyness)):
+    for number in range(round(16 * busyness)):
         task = f"INV-{1000 + day * 40 + number * 7 // 8}"  # one task in seven takes a second run
         yield run("back-office", "month-end", task, [_invoke(random, recon)], 0.08)
-    for number in range(round(5 * busyness)):
+    for number in range(round(3 * busyness)):
         agents = [REDACTOR, REVIEWER] if random.random() < 0.15 else [REVIEWER]
         yield run("back-office", "renewals", f"CON-{day * 10 + number}", [_invoke(random, a) for a in agents], 0.2)
-    for number in range(round(40 * busyness)):
+    for number in range(round(16 * busyness)):
         answer = _invoke(random, SUPPORT, "miss")
         if random.random() < 0.3:
             saved = sum((list_price(SUPPORT, call, midnight) or ZERO for call in answer.calls), ZERO)

@@ -6,7 +6,8 @@ from datetime import datetime
 from msgspec import Struct
 
 from spanledger.model.periods import from_us, to_us
-from spanledger.model.selection import Condition, Selection
+from spanledger.model.selection import Selection
+from spanledger.store.costliest import among
 from spanledger.store.database import Transaction
 from spanledger.store.query import where
 
@@ -23,8 +24,9 @@ def outlines(
 ) -> dict[str, Outline]:
     if not trace_ids:
         return {}
-    condition, parameters = where(Selection(to_us(since), to_us(until), (Condition("run", tuple(trace_ids)),)))
-    query = f"""SELECT trace_id, workflow, task, agent, min(time_us) AS first_us FROM entries WHERE {condition}
+    condition, parameters = where(Selection(to_us(since), to_us(until)))
+    query = f"""SELECT trace_id, workflow, task, agent, min(time_us) AS first_us FROM entries
+        WHERE {condition} AND {among("run", trace_ids)}
         GROUP BY trace_id, workflow, task, agent ORDER BY first_us"""
     found: dict[str, Outline] = {}
     for trace_id, workflow, task, agent, first_us in transaction.run(query, parameters):

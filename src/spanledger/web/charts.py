@@ -1,4 +1,4 @@
-"""The geometry of charts. Across is in percent and down in pixels, so a chart fits any width and its text keeps its size."""
+"""The geometry of charts. Across is in percent and down in pixels, so text keeps its size at any width."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -123,7 +123,7 @@ def scope_of(visit: Visit) -> Scope:
     }
     preset = None
     if given:
-        until = given.get("until") or midnight(given.get("through", max(today, last)), zone) + _DAY
+        until = given.get("until") or midnight(given.get("through", max(today, last, *given.values())), zone) + _DAY
         since = given.get("since") or min(first, until - _DAY)
         if until <= since:
             raise BadInputError("the period ends before it starts")

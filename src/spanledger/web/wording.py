@@ -1,9 +1,12 @@
-"""How figures, times and names are written on the pages. All of it is plain text, which the templates escape."""
+"""How figures, times and names are written on the pages. The templates escape all of it."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
 from typing import Any
+
+from markupsafe import Markup, escape
 
 from spanledger.model.costs import money
 from spanledger.model.keys import LABEL_PREFIX
@@ -68,6 +71,11 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def prose(text: str) -> Markup:
+    """A message that was written for the terminal too, with its commands set as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text)))
+
+
 def cost(totals: Totals) -> str:
     if totals.cost_status == "unknown":
         return "unpriced" if totals.unpriced_calls else "unknown"
@@ -90,6 +98,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         *(number, counted, short, percent, signed, exact, duration, dollars, money, plain, cost, left_out),
-        *(day, month, moment, dimension, sentence),
+        *(day, month, moment, dimension, sentence, prose),
     )
 }

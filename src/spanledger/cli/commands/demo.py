@@ -9,14 +9,18 @@ from typing import Annotated
 
 import typer
 
+from spanledger.api.operations import reconcile
 from spanledger.books import Books
 from spanledger.cli.options import command_app
 from spanledger.cli.output import counted, errors, say
 from spanledger.cli.report_table import print_report
 from spanledger.cli.signals import stop_signal
+from spanledger.model.costs import USD, money
 from spanledger.model.errors import BadInputError
 from spanledger.model.money import ZERO, dollars
+from spanledger.reports.reconcile import CAUSES
 from spanledger.reports.report import ReportQuery, build_report
+from spanledger.reports.statement.issuing import StatementQuery, build_statement
 
 app = command_app()
 
@@ -29,12 +33,13 @@ def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.", show_default=False)] = 0,
     serve: Annotated[bool | None, typer.Option(help="Keep serving. Default: in a terminal.")] = None,
 ) -> None:
-    """Fill a scratch ledger with a month of made-up traffic, and report on it."""
+    """Fill a scratch ledger with two months of made-up traffic, report on it, and serve its pages."""
     if port in _OTLP_PORTS:
         raise BadInputError(f"port {port} is where real applications send their spans: choose another for the demo")
     if data is not None and data.is_dir() and any(data.iterdir()):
         raise BadInputError(f"{data} is not empty: made-up traffic goes only into a new folder")
     _forget_telemetry_settings()
+    from spanledger.demo import bill, budgets, costs, decisions, hosted
     from spanledger.demo.company import month_of_runs
     from spanledger.demo.spans import send_runs
     from spanledger.server.running import serving
@@ -42,19 +47,23 @@ def demo(
     with ExitStack() as stack:
         folder = data or Path(stack.enter_context(TemporaryDirectory(prefix="spanledger-demo-")))
         server = stack.enter_context(serving(folder, port=port))
-        with errors.status("Sending a month of traffic through the OpenTelemetry exporter"):
+        with errors.status("Sending two months of traffic through the OpenTelemetry exporter"):
             runs = month_of_runs(datetime.now(UTC))
             spans = send_runs(runs, server.url)
-        say(f"A month at a made-up company: {counted(len(runs), 'run')}, {counted(spans, 'span')}.\n", "bold")
+            for part in hosted, decisions, costs, budgets, bill:
+                part.fill(server.books, runs)
+        say(f"Two months at a made-up company: {counted(len(runs), 'run')}, {counted(spans, 'span')}.\n", "bold")
         print_report(build_report(server.books, ReportQuery(by=["agent"])))
-        _print_prompt_change(server.books)
+        _print_findings(server.books)
 
         keeps_serving = sys.stdout.isatty() if serve is None else serve
         place = f"--url {server.url}" if keeps_serving else f"--data {shlex.quote(str(data))}" if data else None
         _print_next_steps(place, f"{runs[-1].trace_id:032x}")
-        if keeps_serving:
+        if not keeps_serving:
+            say(f"\nTo see the pages: {_command()} {f'serve {place} --port 0 --no-grpc' if place else 'demo --serve'}")
+        else:
             with stop_signal() as stopped:
-                say(f"\nServing at {server.url}. Ctrl-C stops it.", "bold")
+                say(f"\nOpen {server.url} for the pages. Ctrl-C stops the demo.", "bold")
                 stopped.wait()
 
 
@@ -63,6 +72,19 @@ def _forget_telemetry_settings() -> None:
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]
     os.environ["no_proxy"] = "127.0.0.1"
+
+
+def _print_findings(books: Books) -> None:
+    _print_prompt_change(books)
+    statement = build_statement(books, StatementQuery(month="last"))
+    lines = ", ".join(f"{line} {money(amount, USD)}" for line, amount in statement.lines.items() if amount is not None)
+    say(f"\nAll in, {statement.month} cost {money(statement.total or ZERO, USD)}:", "bold")
+    say(f"  {lines}")
+    for bill in reconcile.latest.run(books, reconcile.PeriodQuery(statement.month)):
+        amounts = {name: round(getattr(bill.total, cause), 2) for cause, name in CAUSES.items()}
+        say(f"\n{bill.provider} billed {dollars(bill.total.bill_usd)} for it:", "bold")
+        causes = ", ".join(f"{name} {dollars(amount)}" for name, amount in amounts.items() if amount)
+        say(f"  the ledger has {dollars(bill.total.ledger_usd)}, and the gap is {causes}")
 
 
 def _print_prompt_change(books: Books) -> None:
@@ -76,8 +98,12 @@ def _print_prompt_change(books: Books) -> None:
         say(f"  prompt version {version}: {calls:.1f} model calls, {dollars(cost)}")
 
 
+def _command() -> str:
+    return shlex.quote(sys.argv[0]) if Path(sys.argv[0]).name == "spanledger" else "spanledger"
+
+
 def _print_next_steps(place: str | None, trace_id: str) -> None:
-    command = shlex.quote(sys.argv[0]) if Path(sys.argv[0]).name == "spanledger" else "spanledger"
+    command = _command()
     if place is None:
         say(f"\nTo look around, keep the ledger: {command} demo --data DIR")
     else:

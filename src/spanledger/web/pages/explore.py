@@ -18,16 +18,18 @@ from spanledger.web.scope import Scope, scoped
 from spanledger.web.visit import Reply, View, Visit, attachment, typed
 
 _PAGE_ROWS = 50
-_MOST_ROWS = 2000
+_MOST_ROWS = 500
+_MOST_ROWS_OVER_TIME = 3000
 _MOST_DOWNLOADED = 250_000
 
 
 @scoped
 def explore(visit: Visit, scope: Scope) -> View:
     by, measure = _grouping(visit), MEASURES[visit.choice("measure", list(MEASURES))]
-    report = visit.ask(reports.report, ReportQuery(**scope.filter, by=by, limit=_MOST_ROWS))
-    groups = groups_of(report)
     step = next((period for period in PERIODS if period in by), None)
+    limit = _MOST_ROWS_OVER_TIME if step else _MOST_ROWS
+    report = visit.ask(reports.report, ReportQuery(**scope.filter, by=by, limit=limit))
+    groups = groups_of(report)
     if step is None:
         groups.sort(key=lambda group: -measure.value(group[1]))
     page = page_of(groups, visit.page, _PAGE_ROWS)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 
 from spanledger.api.operations import audit, reports
@@ -37,10 +38,8 @@ def runs(visit: Visit, scope: Scope) -> View:
     report = visit.ask(reports.report, ReportQuery(**scope.filter, by=["run"], limit=limit))
     page = page_of(groups_of(report), visit.page, _PAGE_RUNS, is_all=not report.more_rows)
     page.has_next = report.more_rows and page.number < _MOST_PAGES
-    found = None
-    if visit.whole:
-        with visit.books.reading() as transaction:
-            found = outlines(transaction, [str(names[0]) for names, _ in page.items], scope.since, scope.until)
+    with visit.books.reading() as transaction:
+        found = outlines(transaction, [str(names[0]) for names, _ in page.items], scope.since, scope.until)
     return View("runs.html", {"page": page, "total": report.total, "outlines": found})
 
 
@@ -57,6 +56,7 @@ def run(visit: Visit) -> View:
         "rows": [_row(span, length_us or 1) for span in page.items],
         "opened": max(charged, key=lambda span: span.subtotal_usd, default=None),
         "token_kinds": TOKEN_KINDS,
+        "microsecond": timedelta(microseconds=1),
         "kind_of": kind_of,
         "counts_of": _counts_of,
         "bounded": _bounded(found.spans),

@@ -19,7 +19,7 @@ from spanledger.web.scope import dimensions
 from spanledger.web.visit import Reply, View, Visit, attachment, typed
 
 _PAGE_ROWS = 100
-_CLOSING = timedelta(days=5)  # so long into a month, the one before is what a controller is working on
+_CLOSING = timedelta(days=7)  # so long into a month, the one before is what a controller is working on
 _GROUPINGS = ("agent", "workflow", "service", "environment", "version")
 
 

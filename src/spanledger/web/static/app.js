@@ -55,6 +55,30 @@ function showTip(plot, event) {
   plot.classList.toggle("linked", Boolean(row.querySelector("a")));
 }
 
+// Small amounts keep their significant digits, so a column's decimal points need padding to line up.
+function alignDecimals(table) {
+  const columns = new Map();
+  for (const cell of table.querySelectorAll("td.n")) {
+    const texts = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode() && !texts.currentNode.data.trim());
+    const text = texts.currentNode;
+    const decimals = text.data?.match(/[$€£][\d,]+\.(\d+)\s*$/)?.[1];
+    if (!decimals) continue;
+    const column = cell.parentElement.cells.length - cell.cellIndex;
+    if (!columns.has(column)) columns.set(column, []);
+    columns.get(column).push([text, decimals.length]);
+  }
+  for (const amounts of columns.values()) {
+    const most = Math.max(...amounts.map(([, places]) => places));
+    for (const [text, places] of amounts.filter(([, places]) => places < most)) {
+      const filler = element("span", "filler");
+      filler.dataset.zeros = "0".repeat(most - places);
+      text.data = text.data.trimEnd();
+      text.after(filler);
+    }
+  }
+}
+
 // On a large ledger a page comes with its main figures, and the slower ones follow.
 async function fetchTheRest() {
   const parts = document.querySelectorAll("[data-later]");
@@ -65,6 +89,7 @@ async function fetchTheRest() {
   const whole = new DOMParser().parseFromString(text, "text/html");
   for (const part of parts) {
     const ready = whole.getElementById(part.id);
+    ready?.querySelectorAll("table").forEach(alignDecimals);
     if (ready) part.replaceWith(ready);
     else part.querySelector(".waiting a")?.replaceChildren("It did not come. Try again");
   }
@@ -87,6 +112,7 @@ addEventListener("DOMContentLoaded", () => {
     plot.addEventListener("mouseleave", () => hideTip(plot));
     plot.addEventListener("click", event => event.pointerType === "touch" || rowAt(plot, event)?.row.querySelector("a")?.click());
   }
+  document.querySelectorAll("table").forEach(alignDecimals);
   fetchTheRest();
   awaitSpans();
 });

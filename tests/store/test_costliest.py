@@ -1,0 +1,20 @@
+import pytest
+
+from spanledger.model.selection import Selection
+from spanledger.reports.totals import MEASURED
+from spanledger.store.costliest import costliest_groups
+from spanledger.store.query import aggregate
+from tests.support import agent, chat, send, tool
+
+
+@pytest.mark.parametrize("by", ["run", "task", "label.team"])
+def test_it_gives_what_one_pass_gives(books, by):
+    for number, team in enumerate([None, "o'neil", "a\\b", "$x?", "b", "b", "c", "d"], 1):
+        root = agent(values={"com.acme.label.team": team}, trace=number)
+        calls = [chat("acme-7" if team == "c" else "claude-haiku-4-5", input=number % 3 * 1000, parent=root)]
+        send(books, root, tool(parent=root), *calls * (team != "d"))
+    events = ["calls", "tool_calls"]
+    with books.reading() as transaction:
+        for count in range(1, 10):
+            expected = aggregate(transaction, Selection(), [by], MEASURED, costliest=count, having=events)
+            assert costliest_groups(transaction, Selection(), [by], MEASURED, count, events) == expected

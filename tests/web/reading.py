@@ -1,0 +1,26 @@
+"""Reading pages as a person does."""
+
+import re
+from html import unescape
+
+
+def table(page, label):
+    """The rows of a table by their first line, each a dict from heading to the first line of its cell."""
+    script = "table => [...table.rows].map(row => [...row.cells].map(cell => cell.innerText.trim().split('\\n')[0]))"
+    head, *rows = page.get_by_role("region", name=label).locator("table").evaluate(script)
+    return {row[0]: dict(zip(head, row, strict=False)) for row in rows}
+
+
+def figure(page, id):
+    return page.locator(f"#{id} strong").inner_text()
+
+
+def section(page, name):
+    page.get_by_role("navigation", name="Sections").get_by_role("link", name=name).click()
+
+
+def text(response, status=200):
+    """What a reply says, without its markup."""
+    html = response.data.decode()
+    assert response.status == status, html[html.find("<main") :][:2000]
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", html[html.index("<main") :])).split())

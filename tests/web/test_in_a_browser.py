@@ -1,0 +1,141 @@
+"""What every page owes its reader, and the forms."""
+
+import re
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+from spanledger.server.running import serving
+from spanledger.web import visit
+from tests.support import agent, chat, request, run_json, send, tool
+from tests.web.reading import figure, section, table
+
+SECTIONS = [
+    *("/", "/explore?by=day,customer", "/agents", "/agent?name=recon-agent", "/runs", "/sessions", "/statement"),
+    *("/statement/reconciliation", "/statement/files", "/audit", "/prices", "/prices/new", "/explore?where=nonsense"),
+]
+HOSTILE = "<img src=x onerror=alert(1)>\"'</text></svg><script>alert(2)</script>{{7*7}}&x=1#"
+
+
+def faults_of(page):
+    """What axe-core finds serious, and a page that is wider than the screen."""
+    violations = Axe().run(page).response["violations"]
+    found = [
+        (page.url, each["id"], each["nodes"][0]["html"])
+        for each in violations
+        if each["impact"] in ("serious", "critical")
+    ]
+    return found + [(page.url, "too wide")] * page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1360, "light"), (360, "dark")])
+def test_every_page_is_accessible_and_fits(page, demo, width, scheme):
+    record = demo.get("/api/audit/search?reviewer=role:legal").json()["records"][0]
+    session = demo.get("/api/sessions").json()["sessions"][0]
+    details = [
+        f"/run?id={record['trace_id']}",
+        f"/audit/record?id={record['record_id']}",
+        f"/session?id={session['id']}",
+    ]
+    page.set_viewport_size({"width": width, "height": 800})
+    page.emulate_media(color_scheme=scheme)
+    faults = []
+    for path in SECTIONS + details:
+        page.goto(demo.url + path)
+        faults += faults_of(page)
+    assert faults == []
+
+
+def test_an_empty_ledger_says_how_to_fill_it_and_notices_when_it_is(page, server):
+    faults = []
+    for path in reversed(SECTIONS):
+        page.goto(server.url + path)
+        faults += faults_of(page)
+        assert "$0" not in page.locator("main").inner_text()
+    assert faults == []
+    expect(page.get_by_text(f"OTEL_EXPORTER_OTLP_ENDPOINT={server.url}")).to_be_visible()
+    server.post(request(chat(cached=8000)))
+    expect(page.locator("#spend strong")).to_have_text("$0.00355")
+
+
+def test_names_stay_text(page, server):
+    labelled = {"com.acme.label.team": HOSTILE, "com.acme.task.id": HOSTILE, "com.acme.agent.version": HOSTILE}
+    root, other = agent(HOSTILE, labelled), agent("plain", trace=2)
+    server.post(request(root, other, chat(parent=root), chat(HOSTILE, parent=root), tool(HOSTILE, parent=root)))
+    server.post(request(chat(parent=other, input=5)))
+    paths = ["/explore?by=day,team", "/runs", f"/run?id={root['traceId']}", "/statement", "/prices"]
+    for path in [*paths, f"/explore?where=team={quote(HOSTILE)}", f"/prices?search={quote(HOSTILE)}", "/?period=all"]:
+        page.goto(server.url + path)
+        expect(page.locator("main")).to_contain_text("<img src=x onerror=alert(1)>")
+        assert page.locator("main img, main script").count() == 0
+
+    box = page.locator(".bar").first.bounding_box()
+    page.mouse.move(box["x"] + 1, box["y"] + 1)
+    expect(page.locator(".tip")).to_contain_text(HOSTILE)
+    page.get_by_role("link", name=HOSTILE).click()
+    assert (page.locator("h1").inner_text(), figure(page, "invocations")) == (HOSTILE, "1")
+
+
+def test_a_rate_is_previewed_and_then_added(page, server, data):
+    (data / "prices.toml").write_text('# ours\n[[tool]]\nname = "lookup"\nper_use = 0.05')
+    server.post(request(chat("acme-7", input=1_000_000, output=100_000)))
+    page.goto(f"{server.url}/prices")
+    page.get_by_role("link", name="Add its rate").click()
+    page.get_by_label("Input").fill("two")
+    page.get_by_label("Output").fill("8")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("input")
+
+    page.get_by_label("Input").fill("2")
+    page.keyboard.press("Enter")
+    change = table(page, "What is restated")["December 2026"]
+    assert (change["Before"], change["After"], server.total()["unpriced_calls"]) == ("unpriced", "$2.80", 1)
+    assert faults_of(page) == []
+
+    page.get_by_role("button", name="Add the rate and reprice").click()
+    expect(page.locator("#history")).to_contain_text("+$2.80")
+    assert run_json("report")["total"]["cost_usd"] == "2.8"
+    assert (data / "prices.toml").read_text().startswith("# ours\n[[tool]]")
+
+
+def test_a_cost_file_is_previewed_and_then_added(page, server):
+    server.post(request(chat()))
+    body = "Datum;Service;Betrag\r\n15.12.2026;back-office;1.234,50\r\n16.12.2026;Büro;10,00\r\n".encode("cp1252")
+    page.goto(f"{server.url}/statement/files")
+    page.locator("[type=file]").set_input_files({"name": "hosting.csv", "mimeType": "text/csv", "buffer": body})
+    page.get_by_role("button", name="Preview").click()
+    expect(page.get_by_role("alert")).to_contain_text("currency")
+
+    page.get_by_label("Currency").fill("usd")  # the file need not be chosen again
+    page.get_by_role("button", name="Preview").click()
+    expect(page.locator("#preview")).to_contain_text(re.compile(r"\$1,244\.50.*Büro", re.DOTALL))
+    assert (server.get("/api/costs").json(), faults_of(page)) == ([], [])
+
+    page.get_by_role("button", name="Add to the books").click()
+    page.get_by_role("link", name="See the statement").click()
+    assert table(page, "Amounts by line")["Platform"]["December 2026"] == "$1,244.50"
+
+
+def test_the_keyboard_reaches_the_period_and_the_theme_is_kept(page, demo):
+    page.goto(demo.url)
+    for key in "Tab", "Enter", "Tab", "Enter", "Tab", "Tab", "Enter":  # past the sections, into the menu, second entry
+        page.keyboard.press(key)
+    expect(page).to_have_url(f"{demo.url}/?period=7d")
+    page.get_by_role("button", name="Light or dark").click()
+    section(page, "Agents")
+    expect(page).to_have_url(f"{demo.url}/agents?period=7d")
+    assert page.evaluate("getComputedStyle(document.documentElement).colorScheme") == "dark"
+
+
+def test_a_large_ledgers_slower_figures_follow(page, data, monkeypatch):
+    monkeypatch.setattr(visit, "LARGE_SPANS", 0)
+    now = datetime.now(UTC).replace(hour=0).isoformat()
+    with serving(data) as server:
+        send(server.books, root := agent(at=now), chat(cached=8000, parent=root, at=now))
+        for path, later in ("/", "#per-task"), ("/agents", "#agents"), ("/agent?name=recon-agent", "#spend"):
+            assert "data-later" in page.goto(server.url + path).text()
+            expect(page.locator("[data-later]")).to_have_count(0)
+            expect(page.locator(later)).to_contain_text("$0.00355")

@@ -1,0 +1,137 @@
+"""Access, bad input and odd ledgers, over plain HTTP."""
+
+from urllib.parse import urlencode
+
+import pytest
+
+from spanledger.model.errors import BadInputError
+from spanledger.settings import load_settings
+from spanledger.web import ROUTES
+from tests.support import CASES, Server, agent, case_requests, chat, request, run
+from tests.web.reading import text
+
+FORM = "application/x-www-form-urlencoded"
+RATE = urlencode({"model": "acme-7", "input": 2, "output": 8})
+
+
+def test_pages_allow_no_inline_script_and_no_frame(server):
+    for path in "/", "/run?id=nonsense":
+        policy = server.get(path).headers["Content-Security-Policy"]
+        assert "script-src 'self';" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+
+
+def test_forms_are_refused_from_another_site(server, data):
+    assert server.post(RATE, "/prices/add", FORM, {"Origin": "https://elsewhere.example"}).status == 403
+    assert server.get(f"/prices/add?{RATE}").status == 405
+    assert not (data / "prices.toml").exists()
+
+
+def test_each_role_sees_what_it_may_use(data):
+    roles = ("ingest", "read", "auditor", "admin")
+    tokens = {role: run("token", "create", role, "--role", role).stdout.strip() for role in roles}
+    ingest, read, auditor, admin = ({"Authorization": f"Bearer {tokens[role]}"} for role in roles)
+    with Server(data) as server:
+        assert server.get("/").status == 401
+        assert {server.get(path, ingest).status for method, path in ROUTES if method == "GET"} == {403}
+        for path in "/audit", "/audit/record?id=x", "/audit/bundle":
+            assert "needs auditor or admin" in text(server.get(path, read), 403)
+        assert b'href="/audit"' not in server.get("/", read).data
+        assert b'href="/audit"' in server.get("/", auditor).data
+        for method, path in ROUTES:
+            if method == "POST":
+                assert "needs admin" in text(server.post(RATE, path, FORM, auditor), 403)
+        for path, offer in ("/prices", "Add a rate"), ("/statement/files", "Add a file"):
+            assert offer not in text(server.get(path, auditor)) and offer in text(server.get(path, admin))
+
+
+def test_adding_a_rate_twice_writes_it_once(server, data):
+    for _ in range(2):
+        assert server.post(RATE, "/prices/add", FORM).status == 303
+    table = (data / "prices.toml").read_text()
+    assert table.count("acme-7") == 1
+    assert "acme-7" in text(server.post(RATE.replace("2", "3"), "/prices/add", FORM), 400)
+    assert (data / "prices.toml").read_text() == table
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "message"),
+    [
+        ("/?where=agnet=x", 400, "Did you mean agent?"),
+        ("/explore?where=nonsense", 400, "key=value"),
+        ("/explore?by=colour", 400, "neither a dimension nor a label"),
+        ("/explore?measure=joy", 400, "not one of cost"),
+        ("/explore/download?format=doc", 400, "format"),
+        ("/?tz=Mars/Olympus", 400, "unknown time zone"),
+        ("/?since=soon", 400, "cannot read 'soon'"),
+        ("/?since=2026-12-02&through=2026-12-01", 400, "ends before it starts"),
+        ("/runs?page=0", 400, "page"),
+        ("/run?id=" + "f" * 32, 404, "no trace"),
+        ("/session?id=sess_x", 404, "no hosted session"),
+        ("/statement?month=13", 400, "month"),
+        ("/audit?since=soon", 400, "cannot read 'soon'"),
+        ("/audit/record?id=nothing", 404, "nothing"),
+        ("/agent?name=recon-agent&compare=version&before=1&after=2", 200, "Nothing to compare"),
+        ("/?where=agent=nobody", 200, "Nothing in this period matches"),
+    ],
+)
+def test_bad_input_gets_a_message_on_the_page(demo, path, status, message):
+    assert message in text(demo.get(path), status)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        *(f"period={name}" for name in ("today", "90d", "this-month", "last-month", "all")),
+        *("since=0002-01-01&until=9998-01-01", "until=1960-01-01", "since=9000-01-01", "since=36h&tz=Asia/Kolkata"),
+        *("where=day=today", "where=model!=", "page=999&period=7d", "tz=america/st_johns"),
+    ],
+)
+def test_any_period_can_be_shown(demo, query):
+    for path in "/?", "/explore?by=hour,model&", "/explore?by=agent,week&", "/runs?", "/agent?name=recon-agent&":
+        text(demo.get(path + query))
+
+
+def test_an_unknown_is_never_zero_and_a_small_cost_keeps_its_digits(server):
+    root = agent()
+    server.post(request(root, chat("acme-7", parent=root), chat(input=None, output=None, parent=root)))
+    for path in "/agents", "/explore", "/runs", f"/run?id={root['traceId']}":
+        shown = text(server.get(path))
+        assert "$0" not in shown and "1 unpriced call" in shown and "1 call with no usage" in shown
+    assert "Model spend unpriced" in text(server.get("/?period=all"))
+    assert b"recon-agent,2,9200,0,0,310,0,0,0,1,1,," in server.get("/explore/download").data
+
+    server.post(request(chat(input=3, output=0, trace=2)))
+    assert "Model spend ≥ $0.000003" in text(server.get("/?period=all"))
+
+
+def test_the_period_before_is_as_long_and_must_be_whole(server):
+    days = {"2026-10-01": 1, "2026-10-31": 1, "2026-11-30": 3}
+    server.post(request(*(chat(input=n * 10**6, output=0, at=f"{day}T12:00:00Z") for day, n in days.items())))
+    assert "+50.0% $2.00 from 1 Oct 2026" in text(server.get("/?since=2026-11-01&through=2026-11-30"))
+    assert "+200.0% $1.00 from 31 Oct 2026" in text(server.get("/?since=2026-11-16&through=2026-12-01"))
+    assert "No whole period before this one" in text(server.get("/?since=2026-10-15&through=2026-11-30"))
+
+
+def test_a_long_run_comes_in_pages(server):
+    root = agent(seconds=1000)
+    server.post(request(root, *(chat(input=1000 + n, parent=root, after=n) for n in range(450))))
+    assert "Spans 401 to 451 of 451" in text(server.get(f"/run?id={root['traceId']}&page=2"))
+
+
+def test_every_emitters_runs_can_be_shown(server):
+    for case in CASES:
+        for body, encoding in case_requests(case):
+            server.post(body, content_type="application/json" if encoding == "json" else "application/x-protobuf")
+    report = server.get("/api/report?by=run,agent").json()["rows"]
+    for trace_id in {row["run"] for row in report}:
+        text(server.get(f"/run?id={trace_id}"))
+    for name in {row["agent"] for row in report} - {None}:
+        text(server.get(f"/agent?{urlencode({'name': name, 'period': 'all'})}"))
+    for path in "/?period=all", "/runs?period=all", "/prices", "/prices?all=1", "/statement":
+        text(server.get(path))
+
+
+def test_the_trace_viewers_link_must_be_a_web_address(data):
+    (data / "spanledger.toml").write_text('[web]\ntrace_url = "javascript:alert({trace_id})"')
+    with pytest.raises(BadInputError, match="trace_url must start with http"):
+        load_settings(data)
