@@ -1,0 +1,187 @@
+"""From a bill and the ledger to a reconciliation."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import UTC, date
+from decimal import Decimal
+from functools import cache, partial
+
+from msgspec.structs import replace
+
+from spanledger.books import Books
+from spanledger.model.bill import Bill, BillDay, Charge, Metered
+from spanledger.model.model_names import bare_model
+from spanledger.model.money import ZERO
+from spanledger.model.periods import from_us, midnight, to_us
+from spanledger.prices import PriceBook, RateCard
+from spanledger.reports.reconcile.discounts import suggest_discounts
+from spanledger.reports.reconcile.result import Reconciliation, Row, added_up
+from spanledger.reports.reconcile.split import Doubt, Split, split_gap
+from spanledger.sources.bills.wording import ModelFinder
+from spanledger.store.billable import Billable
+from spanledger.store.bookings import covered_by, days_between, kept_bills
+from spanledger.store.database import Transaction
+
+NOT_ITEMISED = "(not itemised)"
+
+_NOTES: dict[Doubt, str] = {
+    "no_counts": "The bill has no token counts for {}, so traffic cannot be told from rates. Add its usage report.",
+    "not_billed": "The ledger has more of {} than the bill. The calls may be another account's or project's (narrow "
+    "the ledger with --where), counted twice, or made just before midnight UTC.",
+    "other_kinds": "The bill has tokens of {} under another kind or service tier than the spans report. What that "
+    "changes is in `left`.",
+    "unknown_share": "Some calls to {} have no usage, and the bill cannot tell their tokens from untraced ones. They "
+    "are taken to be of average size.",
+    "uneven_rates": "The bill's rates for {} differ by kind of token, so no discount fits: give the model's own rates "
+    "in prices.toml.",
+}
+_PLACES = Decimal("1e-12")
+
+
+def with_known_models(transaction: Transaction, book: PriceBook, bill: Bill) -> Bill:
+    """The bill with each model named as the ledger's side is, so that dates, regions and aliases do not matter."""
+    provider = bill.coverage.provider
+
+    @cache
+    def finder() -> ModelFinder:
+        traced = [group.model for group in covered_by(transaction, bill) if group.model]
+        return ModelFinder([*traced, *(bare_model(card.model) for card in book.search(provider))])
+
+    @cache
+    def known(model: str | None, item: str, day: date) -> str:
+        if model is None:
+            return (finder().named_in(item) or item) if item else NOT_ITEMISED
+        card = _card(book, provider, model, day, None)
+        return bare_model(card.model if card else model)
+
+    days = [
+        BillDay(
+            day.day,
+            [each if each.fee else replace(each, model=known(each.model, each.item, day.day)) for each in day.charges],
+            [replace(each, model=known(each.model, "", day.day)) for each in day.metered],
+        )
+        for day in bill.days
+    ]
+    return replace(bill, days=days)
+
+
+def latest_reconciliations(books: Books, since_us: int, until_us: int) -> list[Reconciliation]:
+    """The bills last read for a period, against the ledger as it is now."""
+    book = books.prices.book()
+    with books.reading() as transaction:
+        kept = kept_bills(transaction, *days_between(since_us, until_us), booked=False)
+        return [reconcile(transaction, book, bill, read_us) for bill, read_us in kept]
+
+
+def reconcile(transaction: Transaction, book: PriceBook, bill: Bill, read_us: int) -> Reconciliation:
+    coverage = bill.coverage
+    ledger: dict[date, list[Billable]] = defaultdict(list)
+    for group in covered_by(transaction, bill):
+        ledger[group.day].append(group)
+    rows: list[Row] = []
+    doubts: dict[Doubt, set[str]] = defaultdict(set)
+    rated: dict[str, dict[date, Split]] = defaultdict(dict)
+    fees: dict[str, Decimal] = defaultdict(Decimal)
+    for day in bill.days:
+        for model, (groups, charges, metered) in sorted(_by_model(day, ledger[day.day]).items()):
+            card_for = partial(_card, book, coverage.provider, model, day.day)
+            split = Split() if model == NOT_ITEMISED else split_gap(groups, charges, metered, card_for)
+            rows.append(_model_row(day.day, model, groups, charges, split))
+            for doubt in split.doubts:
+                doubts[doubt].add(model)
+            if split.listed > 0 and any(group.card for group in groups):
+                rated[model][day.day] = split
+        rows += _fee_row(day, ledger[day.day])
+        for charge in day.charges:
+            if charge.fee and charge.usd:
+                fees[charge.item] += charge.usd
+    in_cents = all(charge.usd * 100 % 1 == 0 for day in bill.days for charge in day.charges)
+    return Reconciliation(
+        provider=coverage.provider,
+        source=bill.source,
+        read_at=from_us(read_us).replace(microsecond=0),
+        projects=list(coverage.projects),
+        where=[
+            f"{each.dimension}{'!=' if each.negated else '='}{value or ''}"
+            for each in coverage.conditions
+            for value in each.values
+        ],
+        first_day=bill.days[0].day,
+        last_day=bill.days[-1].day,
+        days=len(bill.days),
+        booked_days=_booked_days(transaction, bill),
+        total=added_up(rows),
+        rows=rows,
+        fees=dict(sorted(fees.items(), key=lambda item: -item[1])),
+        discounts=suggest_discounts(coverage.provider, rated, in_cents),
+        notes=list(_notes(bill, rows, doubts)),
+    )
+
+
+def _card(book: PriceBook, provider: str, model: str, day: date, tier: str | None) -> RateCard | None:
+    time_ns = to_us(midnight(day, UTC)) * 1000
+    return book.card(provider, model, time_ns, tier) or book.card(None, model, time_ns, tier)
+
+
+def _by_model(day: BillDay, groups: list[Billable]) -> dict[str, tuple[list[Billable], list[Charge], list[Metered]]]:
+    sides: dict[str, tuple[list[Billable], list[Charge], list[Metered]]] = defaultdict(lambda: ([], [], []))
+    for group in groups:
+        if group.model is not None:
+            sides[group.model][0].append(group)
+    for charge in day.charges:
+        if not charge.fee:
+            sides[charge.model or NOT_ITEMISED][1].append(charge)
+    for each in day.metered:
+        if each.model in sides:
+            sides[each.model][2].append(each)
+    return sides
+
+
+def _model_row(day: date, model: str, groups: list[Billable], charges: list[Charge], split: Split) -> Row:
+    ledger, bill = sum((group.token_usd for group in groups), ZERO), sum((charge.usd for charge in charges), ZERO)
+    untraced, unpriced, rate = (_rounded(part) for part in (split.untraced, split.unpriced, split.rate))
+    return Row(
+        day=day,
+        model=model,
+        ledger_usd=ledger,
+        bill_usd=bill,
+        gap_usd=bill - ledger,
+        untraced_usd=untraced,
+        unpriced_usd=unpriced,
+        rate_usd=rate,
+        left_usd=bill - ledger - untraced - unpriced - rate,
+        unpriced_calls=sum(group.calls - group.unknown_calls for group in groups if not group.priced),
+        unknown_usage_calls=sum(group.unknown_calls for group in groups),
+    )
+
+
+def _rounded(amount: Decimal) -> Decimal:
+    return amount.quantize(_PLACES) + 0 if amount.adjusted() < 15 else amount
+
+
+def _fee_row(day: BillDay, groups: list[Billable]) -> list[Row]:
+    ledger = sum((group.fee_usd for group in groups), ZERO)
+    bill = sum((charge.usd for charge in day.charges if charge.fee), ZERO)
+    row = Row(day=day.day, model=None, ledger_usd=ledger, bill_usd=bill, gap_usd=bill - ledger, fees_usd=bill - ledger)
+    return [row] if ledger or bill else []
+
+
+def _booked_days(transaction: Transaction, bill: Bill) -> int:
+    days = {day.day: day for day in bill.days}
+    return sum(
+        days.get(day.day) == day
+        for booked, _ in kept_bills(transaction, min(days), max(days), booked=True)
+        if booked.coverage == bill.coverage
+        for day in booked.days
+    )
+
+
+def _notes(bill: Bill, rows: list[Row], doubts: Mapping[Doubt, set[str]]) -> Iterator[str]:
+    if any(row.model == NOT_ITEMISED for row in rows):
+        yield "Some charges name no line item, so they are in `left`. Ask for costs by line_item or description."
+    else:
+        for doubt, note in _NOTES.items():
+            if models := sorted(doubts.get(doubt, ())):
+                yield note.format(", ".join(models[:5]) + (f" and {len(models) - 5} more" if len(models) > 5 else ""))
+    if missing := (bill.days[-1].day - bill.days[0].day).days + 1 - len(bill.days):
+        yield f"The bill lacks {missing} of the days in this period. They are left out on both sides."

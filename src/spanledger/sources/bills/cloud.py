@@ -1,0 +1,90 @@
+"""The model charges of a FOCUS file."""
+
+import re
+from collections.abc import Iterable
+from datetime import date, timedelta
+from decimal import Decimal
+from functools import lru_cache
+
+from spanledger.model.bill import Charge, TokenKind
+from spanledger.model.errors import BadInputError
+from spanledger.sources.bills.draft import Draft
+from spanledger.sources.bills.replies import days_from
+from spanledger.sources.bills.wording import token_kind
+from spanledger.sources.focus import FocusRow
+
+# Clouds first: they sell the makers' models under the makers' names.
+_BILLERS = {
+    "aws": r"\baws\b|amazon|bedrock",
+    "azure": "microsoft|azure",
+    "google": "google|gcp|vertex|gemini",
+    "anthropic": "anthropic",
+    "openai": "openai",
+}
+_TOKEN_UNIT = re.compile(r"(\d+)?\s*(k|m|thousand|million)?[\s_-]*(?:tokens?|tkns?|units?|count)?")
+_MULTIPLES = {"k": 1000, "thousand": 1000, "m": 10**6, "million": 10**6}
+_TOKENS = re.compile(r"token|\btkns?\b", re.IGNORECASE)
+
+
+def cloud_drafts(rows: Iterable[FocusRow]) -> list[Draft]:
+    """Rows that do not bill model calls are the statement's platform line, and are left out."""
+    periods: dict[str, tuple[date, date]] = {}
+    charges: dict[tuple[str, date, str | None, str | None, str, bool], Charge] = {}
+    for row in rows:
+        biller, day = _biller(row.provider, row.service), row.start.date()
+        within_day = (row.end - timedelta(seconds=1)).date() <= day
+        if within_day:  # a monthly fee's row says nothing of how far the export goes
+            first, last = periods.get(biller, (day, day))
+            periods[biller] = min(first, day), max(last, day)
+        if not row.is_model_use:
+            continue
+        if row.currency != "USD":
+            raise BadInputError(f"line {row.line}: model use is billed in {row.currency}, and the ledger is in USD")
+        if not within_day:
+            raise BadInputError(f"line {row.line}: the charge is for more than a UTC day; export by day or by hour")
+        charge = _charge(row)
+        key = biller, day, row.sub_account_id, row.sub_account_name, charge.item, charge.fee
+        if (total := charges.setdefault(key, charge)) is not charge:
+            total.usd += charge.usd
+            total.tokens = None if total.tokens is None or charge.tokens is None else total.tokens + charge.tokens
+            total.list_usd = total.list_usd and charge.list_usd and total.list_usd + charge.list_usd
+    if not charges:
+        raise BadInputError("no row bills model calls")
+    drafts = {biller: Draft(biller) for biller, *_ in charges}
+    for (biller, day, account_id, account_name, *_), charge in charges.items():
+        drafts[biller].add(day, [account_id, account_name], charge)
+    for biller, draft in drafts.items():
+        draft.days.update(days_from(*periods[biller]))
+        draft.unbilled_tiers = ()
+    return list(drafts.values())
+
+
+def _charge(row: FocusRow) -> Charge:
+    # On a marketplace the service is the model, and the SKU only the kind of token.
+    item = f"{row.service or ''}: {row.sku_text}"
+    kind = _kind(row.sku_text)
+    if not (kind or _TOKENS.search(f"{row.consumed_unit} {row.pricing_unit} {row.sku_text}")):
+        return Charge(item, row.billed_cost, fee=True)
+    counts = _tokens(row.consumed_quantity, row.consumed_unit), _tokens(row.pricing_quantity, row.pricing_unit)
+    tokens = next((count for count in counts if count is not None), None)
+    return Charge(item, row.billed_cost, kind=kind, tokens=tokens, list_usd=row.list_cost)
+
+
+def _tokens(quantity: Decimal | None, unit: str | None) -> int | None:
+    """A bare `Units` may be one token or a million, so it gives no count."""
+    text = (unit or "").lower().replace(",", "").strip()
+    if quantity is None or not (parts := _TOKEN_UNIT.fullmatch(text[:40])):
+        return None
+    size = int(parts[1] or 1) * _MULTIPLES.get(parts[2], 1)
+    return round(quantity * size) if size > 1 or _TOKENS.search(text) else None
+
+
+@lru_cache(4096)
+def _kind(text: str) -> TokenKind | None:
+    return token_kind(text)
+
+
+@lru_cache(4096)
+def _biller(provider: str | None, service: str | None) -> str:
+    text = (provider or service or "unknown").strip().lower()
+    return next((name for name, pattern in _BILLERS.items() if re.search(pattern, text)), text)

@@ -1,0 +1,97 @@
+"""Bills from files: saved replies, in any number and order, and FOCUS exports."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from hashlib import sha256
+from pathlib import Path
+
+from spanledger.model.errors import BadInputError
+from spanledger.sources.bills.cloud import cloud_drafts
+from spanledger.sources.bills.draft import Draft
+from spanledger.sources.bills.replies import Bucket, Page, read_page
+from spanledger.sources.focus import read_focus
+
+_SPACE = re.compile(r"\s*")
+
+
+def read_bills(paths: Sequence[Path]) -> list[Draft]:
+    """One for each provider. A file or a page that is given twice counts once."""
+    shelf = _Shelf()
+    for path in paths:
+        try:
+            shelf.add_file(path.name, path.read_bytes())
+        except OSError as error:
+            raise BadInputError(f"{path}: cannot be read: {error.strerror}") from error
+        except BadInputError as error:
+            raise BadInputError(f"{path}: {error}") from error
+    for draft in shelf.drafts.values():
+        if not draft.days:
+            raise BadInputError(f"{', '.join(draft.sources)}: usage has no amounts; add the reply of the cost API")
+    return list(shelf.drafts.values())
+
+
+class _Shelf:
+    def __init__(self) -> None:
+        self.drafts: dict[str, Draft] = {}
+        self._files: set[bytes] = set()
+        self._buckets: dict[tuple[str, str, date], dict[tuple[datetime, datetime], tuple[str, Bucket]]] = {}
+        self._is_focus: dict[str, bool] = {}
+
+    def add_file(self, name: str, body: bytes) -> None:
+        if (digest := sha256(body).digest()) in self._files:
+            return
+        self._files.add(digest)
+        encoding = json.detect_encoding(body)
+        if body[:1000].decode(encoding, "ignore").lstrip()[:1] in ("{", "["):
+            for page in _pages(body, encoding):
+                self._add_page(name, page)
+        else:
+            for part in cloud_drafts(read_focus(body)):
+                self._draft(part.provider, name, is_focus=True).absorb(part)
+
+    def _draft(self, provider: str, name: str, *, is_focus: bool) -> Draft:
+        if self._is_focus.setdefault(provider, is_focus) != is_focus:
+            raise BadInputError(f"{provider}'s bill is given both as FOCUS and as replies of its API; give one")
+        draft = self.drafts.setdefault(provider, Draft(provider))
+        draft.sources[name] = None
+        return draft
+
+    def _add_page(self, name: str, page: Page) -> None:
+        if page.provider is None:
+            return
+        draft = self._draft(page.provider, name, is_focus=False)
+        if page.report in ("costs", None):
+            draft.days.update(page.days())
+        for bucket in page.buckets:
+            day = bucket.start.date()
+            if page.report and self._is_new(
+                self._buckets.setdefault((page.provider, page.report, day), {}), name, bucket
+            ):
+                for project, figure in bucket.results:
+                    draft.add(day, [project], figure)
+
+    @staticmethod
+    def _is_new(of_day: dict[tuple[datetime, datetime], tuple[str, Bucket]], name: str, bucket: Bucket) -> bool:
+        if (same := of_day.get((bucket.start, bucket.end))) and same[1] == bucket:
+            return False
+        for (start, end), (other_name, _) in of_day.items():
+            if start < bucket.end and bucket.start < end:
+                raise BadInputError(f"its figures for {start:%F} differ from those in {other_name}; give one of them")
+        of_day[bucket.start, bucket.end] = name, bucket
+        return True
+
+
+def _pages(body: bytes, encoding: str) -> Iterator[Page]:
+    """One reply, a list of them, or several one after another."""
+    decoder = json.JSONDecoder(parse_float=Decimal)
+    try:
+        text, position = body.decode(encoding).rstrip(), 0
+        while position < len(text):
+            space = _SPACE.match(text, position)
+            value, position = decoder.raw_decode(text, space.end() if space else position)
+            yield from map(read_page, value if isinstance(value, list) else [value])
+    except (ValueError, RecursionError, ArithmeticError) as error:
+        raise BadInputError(f"not valid JSON: {error}") from error
