@@ -22,6 +22,7 @@ class Facts(Struct, gc=False):
     role: Kind | None = None  # by the operation
     kind: Kind | None = None  # by the emitter's own word for it
     provider: str | None = None
+    host_provider: str | None = None  # by the address that was called
     request_model: str | None = None
     response_model: str | None = None
     response_id: str | None = None

@@ -1,5 +1,6 @@
 """The words that emitters use for operations, kinds of span and providers."""
 
+import re
 from typing import TypeVar
 
 from spanledger.dialects.facts import Kind
@@ -54,6 +55,7 @@ _PROVIDERS: dict[str | None, str] = {
     "moonshot_ai": "moonshot moonshotai",
     "ollama": "ollama ollama_chat",
     "openai": "openai text_completion_openai",
+    "openrouter": "openrouter",
     "perplexity": "perplexity",
     "x_ai": "xai x_ai",
     # Frameworks, which say nothing about who bills.
@@ -63,6 +65,35 @@ _PROVIDERS: dict[str | None, str] = {
         spring_ai mastra fallback _other""",
 }
 _PROVIDER_BY_WORD = _by_word(_PROVIDERS)
+
+# Instrumentors name the client, and these clients also call other providers.
+CLIENTS = frozenset({None, "openai", "anthropic", "gcp.gemini", "gcp.gen_ai"})
+_HOSTS = {
+    "aws.bedrock": r"bedrock-[a-z-]+\.[a-z0-9-]+\.(?:amazonaws\.com|api\.aws)",
+    "azure.ai.inference": r".+\.(?:services|models|inference)\.ai\.azure\.com",
+    "azure.ai.openai": r".+\.(?:openai|cognitiveservices)\.azure\.com",
+    "cerebras": r"api\.cerebras\.ai",
+    "deepseek": r"api\.deepseek\.com",
+    "fireworks": r"api\.fireworks\.ai",
+    "gcp.vertex_ai": r"(?:[a-z0-9-]+-)?aiplatform\.(?:[a-z]+\.rep\.)?googleapis\.com",
+    "groq": r"api\.groq\.com",
+    "mistral": r"api\.mistral\.ai",
+    "moonshot_ai": r"api\.moonshot\.ai",
+    "openrouter": r"openrouter\.ai",
+    "perplexity": r"api\.perplexity\.ai",
+    "together": r"api\.together\.(?:xyz|ai)",
+    "x_ai": r"api\.x\.ai",
+}
+
+
+def provider_at(host: str) -> str | None:
+    return next((provider for provider, pattern in _HOSTS.items() if re.fullmatch(pattern, host)), None)
+
+
+def provider_of_route(model: str) -> str | None:
+    """The provider in a name such as `groq/llama-3.3-70b-versatile`."""
+    route, is_routed, _ = model.partition("/")
+    return _PROVIDER_BY_WORD.get(route) if is_routed else None
 
 
 def provider_name(word: str) -> str | None:

@@ -11,6 +11,7 @@ from spanledger.dialects.counts import final_usage
 from spanledger.dialects.emitters import DIALECTS
 from spanledger.dialects.emitters.openai_hosted import TURN_PREFIX, hosted_work
 from spanledger.dialects.facts import Facts
+from spanledger.dialects.names import CLIENTS, provider_of_route
 from spanledger.dialects.plans import Planner
 from spanledger.dialects.roles import infer_role, named_after
 from spanledger.dialects.values import BAD_COUNT, UnusableError, text
@@ -159,6 +160,10 @@ def _describe_model_use(span: Span, facts: Facts) -> None:
     else:
         span.model = answered
     span.provider, span.response_id = facts.provider, facts.response_id
+    if facts.host_provider and facts.provider in CLIENTS:
+        span.provider = facts.host_provider
+    elif facts.provider is None and asked and answered:  # the response leaves the route out
+        span.provider = provider_of_route(asked)
     span.tier = "fast" if facts.fast else facts.tier
     span.gateway_hit, span.ends_stream = facts.gateway_hit, facts.ends_stream
     if facts.stated_usd and not (facts.foreign_currency or facts.estimated):

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from spanledger.dialects.names import KINDS, OPERATIONS, provider_name
+from spanledger.dialects.names import KINDS, OPERATIONS, provider_at, provider_name
 from spanledger.model.keys import MAX_LABEL_LENGTH
 from spanledger.model.usage import Usage
 
@@ -142,6 +142,7 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     **dict.fromkeys(("request_model", "response_model", "agent", "workflow", "tool", "user", "conversation"), name),
     "response_id": response_id,
     "provider": provider,
+    "host_provider": lambda value: provider_at(_word(value)),
     "tier": tier,
     "role": lambda value: OPERATIONS.get(_word(value)),
     "kind": lambda value: KINDS.get(word, "other") if (word := _word(value)) else None,

@@ -13,6 +13,10 @@ _NATIVE_MODEL = re.compile(r"(?:models|tunedModels|projects|publishers|apigee)/|
 _EARLY_NAME = re.compile(r"(agent_run|tool_call) \[(.+)\]")
 
 
+def is_native_model(model: str | None) -> bool:
+    return model is None or _NATIVE_MODEL.match(model) is not None
+
+
 def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
     if span.name == "call_llm":
         facts.role = "call"
@@ -26,7 +30,7 @@ def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
     if not facts.is_call:
         return
     # ADK takes output and reasoning for separate counts, as Gemini's are. LiteLLM's output already holds both.
-    through_litellm = facts.request_model is not None and not _NATIVE_MODEL.match(facts.request_model)
+    through_litellm = not is_native_model(facts.request_model)
     if span.get("gen_ai.usage.reasoning.output_tokens") is not None:
         facts.reasoning_in_output = "twice" if through_litellm else None
     elif span.get(_REASONING_APART) is not None and not through_litellm:

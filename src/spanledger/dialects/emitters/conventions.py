@@ -11,6 +11,7 @@ DIALECT = Dialect(
     keys={
         "role": ("gen_ai.operation.name",),
         "provider": ("gen_ai.provider.name", "gen_ai.system"),
+        "host_provider": ("server.address",),
         "request_model": ("gen_ai.request.model",),
         "response_model": ("gen_ai.response.model",),
         "response_id": ("gen_ai.response.id",),

@@ -19,6 +19,8 @@ def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
             facts.kind = "other"
     elif library == "bedrock":
         facts.provider = "aws.bedrock"
+        # It adds the cache to the input for Converse and for Claude, but not for Nova's own format.
+        facts.cache_outside_input = "invoke_model" in span.name and "nova" in (facts.request_model or "")
     if facts.is_call:
         add_reply(facts, span.get("output.value"))
         if not (facts.request_model or facts.response_model):  # as on a call that failed

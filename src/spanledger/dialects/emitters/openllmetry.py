@@ -10,6 +10,8 @@ _PROPERTY = "traceloop.association.properties."
 def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
     if scope.name.endswith("bedrock"):
         facts.cache_outside_input, facts.provider = True, "aws.bedrock"
+    elif scope.name.endswith("llamaindex") and facts.usage.cache_write_tokens is not None:
+        facts.cache_outside_input = True  # only Anthropic's usage has that count, and it is copied as it is
     if facts.role == "agent" and facts.kind == "workflow":
         facts.role = "other"  # LangGraph's second span for one run of an agent
     elif facts.kind == "tool":
@@ -31,7 +33,11 @@ DIALECT = Dialect(
         "user": (_PROPERTY + "user_id", "llm.user"),
         "conversation": (_PROPERTY + "session_id", _PROPERTY + "thread_id"),
     },
-    scopes=("opentelemetry.instrumentation.bedrock", "@traceloop/instrumentation-bedrock"),
+    scopes=(
+        "opentelemetry.instrumentation.bedrock",
+        "opentelemetry.instrumentation.llamaindex",
+        "@traceloop/instrumentation-bedrock",
+    ),
     markers=("traceloop.span.kind",),
     refine=refine,
 )

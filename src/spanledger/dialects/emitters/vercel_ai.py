@@ -39,7 +39,9 @@ def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
             if getattr(facts.usage, field) is None:
                 setattr(facts.usage, field, count(dig(own, key) or dig(own, "usage", key)))
     if not facts.other_counts and not _is_inclusive(span):
-        facts.cache_outside_input = facts.provider in ("anthropic", "aws.bedrock")
+        facts.cache_outside_input = facts.provider == "aws.bedrock" or "anthropic" in (
+            text(span.get("ai.model.provider")) or ""  # such as `vertex.anthropic.messages`
+        )
         facts.reasoning_in_output = "left out" if (facts.provider or "").startswith("gcp.") else None
 
 
