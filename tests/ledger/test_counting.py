@@ -63,7 +63,7 @@ def test_a_rollup_is_a_repeat_when_its_call_has_usage_only_in_a_twin(books):
 
 
 def test_a_lifetime_total_over_a_failed_call_is_not_billed_again(books):
-    rollup = agent(values=usage(5000, 50))
+    rollup = agent(values=usage(5000, 50), failed=True)
     send(books, rollup, chat(input=None, output=None, parent=rollup, failed=True))
     assert figures(books, "calls", "failed_calls", "input_tokens") == (0, 1, 0)
 

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from xxhash import xxh3_64_intdigest as digest
 
-from spanledger.ledger.twins import CLOCK_SLACK_NS, LONGEST_STREAM_NS, awaits_stream_log
+from spanledger.ledger.twins import CLOCK_SLACK_NS, LONGEST_STREAM_NS, awaits_stream_log, uncached_input_of
 from spanledger.ledger.witnesses import SLACK_NS, counts_of
-from spanledger.model.hosted import Hosted
+from spanledger.model.hosted import Hosted, session_alias
 from spanledger.model.link import Link
 from spanledger.model.model_names import bare_model
 from spanledger.model.span import Span
@@ -39,6 +39,9 @@ def links_of(spans: Iterable[Span]) -> list[Link]:
         start_ms = span.start_ns // 10**6
         length_ms = (span.end_ns + CLOCK_SLACK_NS) // 10**6 - start_ms
         links.append(Link(span.trace_id, response_key, id_key, shape_key, emitter, start_ms, length_ms))
+        if shape_key is not None and (uncached := uncached_input_of(span)) is not None:
+            shape_key = (shape_key ^ tokens ^ (uncached + 1)) & _SHORT_KEY
+            links.append(Link(span.trace_id, None, None, shape_key, emitter, start_ms, length_ms))
         if not span.parent_id:
             stream = (emitter ^ service) & _SHORT_KEY
             if span.ends_stream:
@@ -58,13 +61,12 @@ def _hosted_links(span: Span, mark: Hosted) -> Iterator[Link]:
     slack_ns, side = (SLACK_NS, _HOSTED_SESSION) if mark.turn is None else (0, _HOSTED_TURN)
     start_ms = (span.start_ns - slack_ns) // 10**6
     length_ms = (span.end_ns + slack_ns) // 10**6 - start_ms
-    key = digest(f"hosted {mark.turn or mark.session}".encode()) >> 24
-    session_key = None if mark.session is None else digest(mark.session.encode()) & _SHORT_KEY
+    session = mark.session and session_alias(mark.session)
+    key = digest(f"hosted {mark.turn or session}".encode()) >> 24
+    session_key = None if session is None else digest(session.encode()) & _SHORT_KEY
     yield Link(span.trace_id, key, session_key, None, side, start_ms, length_ms)
-    if mark.session is not None and (counts := counts_of(span)):
-        yield Link(
-            span.trace_id, digest(f"hosted {mark.session} {counts}".encode()) >> 24, None, None, side, start_ms, 0
-        )
+    if session is not None and (counts := counts_of(span)):
+        yield Link(span.trace_id, digest(f"hosted {session} {counts}".encode()) >> 24, None, None, side, start_ms, 0)
 
 
 @lru_cache(maxsize=4096)

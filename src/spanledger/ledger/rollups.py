@@ -7,6 +7,8 @@ from msgspec import Struct
 from spanledger.ledger.tree import Node
 from spanledger.ledger.twins import Twins, in_order
 
+_LOCAL_WORK = ("tool", "retrieval")  # a hosted agent cannot see the calls inside these
+
 
 class RollUps(Struct):
     counted: dict[Node, list[Node]] = {}  # the only record of their usage, each with the calls that it stands for
@@ -14,7 +16,7 @@ class RollUps(Struct):
 
 
 class _Beneath(Struct):
-    """What lies under a span. All but `input_tokens` stop at its tools, whose calls a hosted agent cannot see."""
+    """What lies under a span. All but `input_tokens` stop at its tools and retrievals."""
 
     input_tokens: int = 0
     usage: bool = False
@@ -40,7 +42,7 @@ def judge_rollups(tree: list[Node], rollups: set[Node], twins: Twins, verdicts: 
             above.failed |= span.failed
             above.answered |= not span.failed
         above.input_tokens += below.input_tokens + (reported or 0)
-        if span.role != "tool":
+        if span.role not in _LOCAL_WORK:
             above.usage |= below.usage or reported is not None
             above.sealed_usage |= below.sealed_usage or (reported is not None and span.sealed)
             above.answered |= below.answered
@@ -69,8 +71,8 @@ def _judge(node: Node, below: _Beneath, verdicts: RollUps) -> int | None:
         return None
     # A sealed roll-up keeps the verdict that it had, whatever arrives later.
     repeats = below.sealed_usage if node.span.sealed else below.usage
-    # With nothing but failed calls beneath it, the usage is a total carried over from earlier invocations.
-    if not repeats and (below.answered or not below.failed):
+    # If it failed, as did every call beneath it, the usage is a total carried over from earlier invocations.
+    if not repeats and not (node.span.failed and below.failed and not below.answered):
         verdicts.counted[node] = []
         return usage.input_tokens or 0
     if (excess := (usage.input_tokens or 0) - below.input_tokens) > 0:
@@ -85,7 +87,7 @@ def _assign_calls(tree: list[Node], rollups: set[Node], verdicts: RollUps) -> No
         if owner is None:
             if node in verdicts.counted:
                 owners[node] = node
-        elif span.role != "tool":
+        elif span.role not in _LOCAL_WORK:
             owners[node] = owner
             if verdicts.counted.pop(node, None) is not None or (
                 span.role == "call" and not span.failed and node not in rollups

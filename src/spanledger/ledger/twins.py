@@ -11,6 +11,7 @@ from spanledger.model.span import Span
 
 CLOCK_SLACK_NS = 2_000_000  # some emitters round their times to the millisecond
 LONGEST_STREAM_NS = 900 * 10**9
+_NEARLY_ALL = 0.9
 _MOST_CANDIDATES = 32  # for one span in one round, so that a burst of identical calls is not quadratic
 
 
@@ -87,6 +88,15 @@ def input_of(span: Span) -> int | None:
     return None if span.usage is None else span.usage.input_tokens
 
 
+def uncached_input_of(span: Span) -> int | None:
+    """Several emitters copy Bedrock's input, which leaves the cache out, and drop its cache counts."""
+    usage = span.usage
+    if span.provider != "aws.bedrock" or usage is None or usage.input_tokens is None:
+        return None
+    cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+    return usage.input_tokens - cached if cached else None
+
+
 def model_of(span: Span) -> str | None:
     return None if span.model is None else bare_model(span.model)
 
@@ -130,33 +140,70 @@ def _join_stream_logs(calls: list[Node], twins: Twins) -> None:
 
 
 def _wrappers(calls: list[Node]) -> list[tuple[Node, list[Node]]]:
-    """Each call span that has others directly inside it, innermost first."""
+    """Each call span with the nearest ones beneath it, innermost first."""
     wrapped: dict[Node, list[Node]] = defaultdict(list)
     depths: dict[Node, int] = {}
+    around: dict[Node, Node | None] = {}  # the nearest call span above each agent or tool
     for node in calls:
-        if node.parent is not None and node.parent.span.role == "call":
-            wrapped[node.parent].append(node)
-            depths[node] = depths.get(node.parent, 0) + 1
+        above = node.parent
+        if above is not None and above.span.role != "call":
+            above = around[above] if above in around else _call_around(above, around)
+        if above is not None:
+            wrapped[above].append(node)
+            depths[node] = depths.get(above, 0) + 1
     return sorted(wrapped.items(), key=lambda pair: (-depths.get(pair[0], 0), in_order(pair[0])))
+
+
+def _call_around(node: Node | None, around: dict[Node, Node | None]) -> Node | None:
+    path = []
+    while node is not None and node.span.role != "call" and node not in around:
+        path.append(node)
+        node = node.parent
+    found = None if node is None else around.get(node, node)
+    for step in path:
+        around[step] = found
+    return found
 
 
 def _join_wrappers(wrappers: list[tuple[Node, list[Node]]], twins: Twins) -> set[Node]:
     """Join each span with the one call that it wraps. Returns those that sum up several."""
     sums: list[Node] = []
-    for wrapper, children in wrappers:
+    for wrapper, beneath in wrappers:
         outer = wrapper.span
-        inner = [child for child in children if _ended_alike(outer, child.span)]
+        if len(beneath) > 1 and _is_exact_sum(wrapper, beneath, twins):
+            sums.append(wrapper)
+            continue
+        inner = [child for child in beneath if child.parent is wrapper and _ended_alike(outer, child.span)]
         distinct = {twins.first(child) for child in inner}
         if not distinct or twins.first(wrapper) in distinct:
             continue
         says_nothing = outer.usage is None and outer.model is None
-        related = says_nothing or any(_agreement(outer, child.span) for child in inner)
+        related = says_nothing or any(_wraps_twin(outer, child.span) for child in inner)
         if len(distinct) == 1:
             if related:
                 twins.join(wrapper, inner[0])
         elif related or outer.usage is None or input_of(outer) == sum(twins.input_of(call) or 0 for call in distinct):
             sums.append(wrapper)
     return {twin for wrapper in sums for twin in twins.of(wrapper)}
+
+
+def _is_exact_sum(wrapper: Node, beneath: list[Node], twins: Twins) -> bool:
+    """Of several calls with usage, whether or not they failed, and whatever lies between."""
+    inputs = [tokens for call in {twins.first(node) for node in beneath} if (tokens := twins.input_of(call))]
+    return len(inputs) > 1 and input_of(wrapper.span) == sum(inputs)
+
+
+def _wraps_twin(outer: Span, inner: Span) -> bool:
+    if outer.origin == inner.origin and _are_two_replies(outer, inner) and input_of(outer) != input_of(inner):
+        return False  # a guard on the same model
+    # A span without usage may name an alias, which agrees with nothing.
+    return _agreement(outer, inner) > 0 or (outer.usage is None and _fills(outer, inner))
+
+
+def _fills(outer: Span, inner: Span) -> bool:
+    """Whether another emitter's span takes nearly all of this one's time."""
+    length = outer.end_ns - outer.start_ns
+    return outer.origin.emitter != inner.origin.emitter and inner.end_ns - inner.start_ns > length * _NEARLY_ALL
 
 
 def _pair_by_time(calls: list[Node], twins: Twins, *, hits_only: bool) -> None:
@@ -198,14 +245,17 @@ def _pair_off(ones: list[Node], others: list[Node], twins: Twins, *, hits_only: 
 
 
 def _by_likeness(nodes: Iterable[Node]) -> dict[Hashable, list[Node]]:
-    """Two spans that agree on two of id, model and input share one of these keys."""
+    """Two spans that may pair share one of these keys."""
     alike: dict[Hashable, list[Node]] = defaultdict(list)
     for node in nodes:
         span = node.span
+        alike[span.trace_id, None, None].append(node)
         if span.response_id is not None:
             alike[span.response_id].append(node)
         if span.model is not None:
             alike[model_of(span), input_of(span)].append(node)
+            if (uncached := uncached_input_of(span)) is not None:
+                alike[model_of(span), uncached].append(node)
     return alike
 
 
@@ -217,8 +267,18 @@ def _containing(outers: list[Node], inners: list[Node]) -> Iterator[tuple[Node, 
         # In a burst, the n-th span of one emitter is most likely the n-th of the other.
         low = max(low, min(rank - _MOST_CANDIDATES // 2, high - _MOST_CANDIDATES))
         for inner in inners[low : min(high, low + _MOST_CANDIDATES)]:
-            if inner.span.end_ns <= end:
+            if inner.span.end_ns <= end or _is_same_stream(outer.span, inner.span):
                 yield outer, inner
+
+
+def _is_same_stream(one: Span, other: Span) -> bool:
+    """One emitter may end a stream's span before the other does, though it began first."""
+    return (
+        one.trace_id == other.trace_id
+        and one.response_id is not None
+        and one.response_id == other.response_id
+        and (one.usage is None or other.usage is None or input_of(one) == input_of(other))
+    )
 
 
 def _closeness(pair: tuple[Node, Node]) -> tuple[int, int, object, object]:
@@ -227,16 +287,37 @@ def _closeness(pair: tuple[Node, Node]) -> tuple[int, int, object, object]:
     return -_agreement(outer, inner), distance, in_order(pair[0]), in_order(pair[1])
 
 
-def _may_pair(one: Span, other: Span) -> bool:
-    if not _ended_alike(one, other):
+def _may_pair(outer: Span, inner: Span) -> bool:
+    if not _ended_alike(outer, inner) or _are_two_replies(outer, inner):
         return False
-    if one.usage is None and other.usage is None:
-        return _agreement(one, other) >= 1
-    other_reply = (
+    agreement = _agreement(outer, inner)
+    if agreement >= 2 or (agreement and outer.usage is None and inner.usage is None):
+        return True
+    if not agreement:
+        return False
+    same_trace = outer.trace_id == inner.trace_id
+    if outer.usage is None or inner.usage is None:
+        two_ids = None not in (outer.response_id, inner.response_id) and outer.response_id != inner.response_id
+        return same_trace and not two_ids and _fills(outer, inner)
+    if outer.usage.output_tokens != inner.usage.output_tokens:
+        return False
+    if input_of(outer) == input_of(inner):  # the models differ, so one has to be an alias or missing
+        return (
+            same_trace
+            and any(span.model is None or span.model_is_requested for span in (outer, inner))
+            and _fills(outer, inner)
+        )
+    return model_of(outer) == model_of(inner) and any(
+        (tokens := uncached_input_of(one)) is not None and tokens == input_of(other)
+        for one, other in ((outer, inner), (inner, outer))
+    )
+
+
+def _are_two_replies(one: Span, other: Span) -> bool:
+    return (
         None not in (one.response_id, other.response_id)
         and one.response_id != other.response_id
         and one.usage is not None
         and other.usage is not None
         and one.usage.output_tokens != other.usage.output_tokens
     )
-    return _agreement(one, other) >= 2 and not other_reply
