@@ -15,7 +15,7 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch, tmp_path):
     """No test reads the user's settings or writes to their data folder."""
-    for name in [name for name in os.environ if name.startswith(("OTEL_", "SPANLEDGER_"))]:
+    for name in [name for name in os.environ if name.startswith(("OTEL_", "SPANLEDGER_", "OPENAI_", "ANTHROPIC_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("SPANLEDGER_DATA", str(tmp_path / "data"))
 

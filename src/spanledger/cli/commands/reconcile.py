@@ -180,9 +180,7 @@ def _print_advice(result: Reconciliation) -> None:
         more = f"; and {len(fees) - _MOST_FEES} more" if len(fees) > _MOST_FEES else ""
         say(f"Fees on the bill: {'; '.join(fees[:_MOST_FEES])}{more}.")
     if result.total.unpriced_calls:
-        say(
-            f"{counted(result.total.unpriced_calls, 'call')} without a rate: `spanledger report --by model` has the fix."
-        )
+        say(f"{counted(result.total.unpriced_calls, 'call')} without a rate: `spanledger report` has the fix.")
     for note in result.notes:
         say(note)
     if result.discounts:

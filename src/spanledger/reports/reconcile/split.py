@@ -134,7 +134,7 @@ def _without_counts(groups: Sequence[Billable], charges: Sequence[Charge], ledge
 def _compare_tokens(
     groups: Sequence[Billable], metered: Sequence[Metered], rates: _ListRates, doubts: set[Doubt]
 ) -> tuple[_ByKind, _ByKind, _ByKind]:
-    """At list rates: the ledger's unpriced tokens, those that it lacks, and the change that fits its own to the bill's."""
+    """At list rates: the ledger's unpriced tokens, those that it lacks, and what fits its own to the bill's."""
     by_tier = all(each.tier for each in metered)
     extra: Counter[_Cell] = Counter()
     unpriced_tokens: Counter[_Cell] = Counter()
