@@ -124,7 +124,7 @@ def test_it_takes_only_identifiers(books, where):
 
 
 def test_a_hosted_sessions_record_loses_the_label(books):
-    session = '{"labels":{"customer":"ada","plan":"gold"}}'
+    session = '{"head":{"labels":{"customer":"ada","plan":"gold"}}}'
     with books.writing() as transaction:
         save_sessions(transaction, [SessionRow("sess_1", 0, "", False, False, session)])
     assert forget.run(books, ForgetQuery(["label.customer=ada"])).removed.still_in == []

@@ -8,6 +8,7 @@ from spanledger.model.usage import Usage
 from spanledger.reports.sessions import OUTPUT_MAY_BE_CUT, SessionReport, ToolUse, TurnReport
 from spanledger.reports.totals import Totals
 from spanledger.sources.openai.fetching import Contents
+from spanledger.sources.openai.imported import IMPORTED
 
 _HEADER = ["Turn, subagent or tool", "Status", "Model", "Input", "Cached", "Output", "Reasoning", "Cost"]
 
@@ -16,7 +17,7 @@ def print_session(report: SessionReport, contents: Contents) -> None:
     session, total = report.session, report.session.total
     say(f"Session {session.id} of {session.agent}: {session.status}", "bold")
     counts = f"{counted(session.turns, 'turn')}, {counted(session.subagents, 'subagent')}"
-    say(f"{counts}, as fetched at {session.fetched:%Y-%m-%d %H:%M} UTC")
+    say(counts if session.status == IMPORTED else f"{counts}, as fetched at {session.fetched:%Y-%m-%d %H:%M} UTC")
     if session.labels:
         say(", ".join(f"{name}={value}" for name, value in session.labels.items()))
     say()

@@ -46,9 +46,9 @@ def add_span(trace: dict[int, Span], span: Span) -> bool:
     return True
 
 
-def _precedence(span: Span) -> tuple[bool, int, bool, int, bytes]:
+def _precedence(span: Span) -> tuple[int, bool, bool, int, bytes]:
     revision = 0 if span.hosted is None else span.hosted.revision
-    return span.sealed, revision, span.usage is not None, span.end_ns, msgpack.encode(span, order="deterministic")
+    return revision, span.sealed, span.usage is not None, span.end_ns, msgpack.encode(span, order="deterministic")
 
 
 def count_traces(traces: Iterable[Trace]) -> Counting:

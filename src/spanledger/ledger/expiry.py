@@ -1,14 +1,17 @@
 """Expiry: a trace's spans go, and its entries are sealed.
 
 What stays of a span is its identity: enough to know it if it is sent again, and to know a late twin of its call.
-A trace with hosted work in it is left as it is, because OpenAI may revise that work's usage at any time.
+OpenAI may revise a hosted turn at any time, so the spans that it is booked from also keep what their entries hold.
 """
 
-from spanledger.ledger.counting import is_marked
+from msgspec.structs import replace
+
+from spanledger.ledger.counting import add_span, is_marked
+from spanledger.ledger.witnesses import revisable_spans
 from spanledger.model.span import Context, Origin, Span
 from spanledger.model.usage import Usage
 from spanledger.store import index
-from spanledger.store.batches import unpack
+from spanledger.store.batches import Traces, unpack
 from spanledger.store.store import Store
 
 _BATCHES_AT_ONCE = 50
@@ -25,14 +28,16 @@ def expire_oldest(store: Store, received_before: float) -> int | None:
         indexed = set(index.batches_of(transaction, trace_ids))
         batches |= {batch: unpack(body) for batch, body in store.journal.bodies(sorted(indexed - batches.keys()))}
 
-        trace_ids -= {id for traces in batches.values() for id, spans in traces.items() if any(s.hosted for s in spans)}
+        revisable = _revisable([batches[batch] for batch in indexed & batches.keys()], trace_ids)
         booked = {id for traces in batches.values() for id, spans in traces.items() if any(map(_is_booked, spans))}
         for batch, traces in batches.items():
             for trace_id in trace_ids.intersection(traces):
                 # A batch that the index does not name holds only repeats.
                 if trace_id in booked and batch in indexed:
-                    traces[trace_id] = [_identity(span) for span in traces[trace_id]]
+                    traces[trace_id] = _remains(traces[trace_id], revisable.get(trace_id, {}))
                 else:
+                    traces[trace_id] = []
+                if not traces[trace_id]:
                     del traces[trace_id]
         store.journal.rewrite(batches, expired=due)
         index.drop_traces(transaction, trace_ids - booked)
@@ -40,7 +45,27 @@ def expire_oldest(store: Store, received_before: float) -> int | None:
 
 
 def _is_booked(span: Span) -> bool:
-    return span.role != "other" or span.sealed or span.cache_result is not None or is_marked(span)
+    return span.role != "other" or span.sealed or bool(span.cache_result or span.hosted) or is_marked(span)
+
+
+def _revisable(batches: list[Traces], trace_ids: set[str]) -> dict[str, dict[int, Span]]:
+    hosted = {id for traces in batches for id, spans in traces.items() if any(span.hosted for span in spans)}
+    whole: dict[str, dict[int, Span]] = {trace_id: {} for trace_id in hosted & trace_ids}
+    for traces in batches:
+        for span in (span for trace_id in whole.keys() & traces.keys() for span in traces[trace_id]):
+            add_span(whole[span.trace_id], span)
+    return {trace_id: revisable_spans(trace) for trace_id, trace in whole.items()}
+
+
+def _remains(spans: list[Span], revisable: dict[int, Span]) -> list[Span]:
+    """Of a revisable span only the version that stands is left, and nothing of an earlier revision."""
+    remains = []
+    for span in spans:
+        if revisable.get(span.span_id) == span:
+            remains.append(span if span.sealed else replace(span, reported_usage=None, sealed=True, revisable=True))
+        elif span.span_id not in revisable and span.hosted is None:
+            remains.append(_identity(span))
+    return remains
 
 
 def _identity(span: Span) -> Span:

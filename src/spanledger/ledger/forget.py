@@ -14,11 +14,13 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from spanledger.ledger.settler import Settler
-from spanledger.model.keys import LABEL_PREFIX
+from spanledger.model.hosted import session_alias
+from spanledger.model.keys import FORGOTTEN, LABEL_PREFIX
 from spanledger.model.span import Context, Span
 from spanledger.store import forget as tables
 from spanledger.store.batches import Packed, Traces, pack, unpack
-from spanledger.store.forget import FORGOTTEN, Identifier
+from spanledger.store.forget import Identifier
+from spanledger.store.hosted import forget_in_sessions
 from spanledger.store.query import time_range
 from spanledger.store.store import Store
 
@@ -69,6 +71,8 @@ class _Scrubber:
         return changed
 
     def _span(self, span: Span) -> Span:
+        if (mark := span.hosted) and mark.session and self._applies("conversation", mark.session, span):
+            span = replace(span, hosted=replace(mark, session=session_alias(mark.session)))
         own, shared = self._context(span.context, span), self._context(span.origin.context, span)
         if own is span.context and shared is span.origin.context:
             return span
@@ -133,7 +137,7 @@ class Forgetter:
             spans = self._rewrite_journal([value.encode() for _, value in identifiers])
             with self._settler.writing, database.transaction() as transaction:
                 entries = tables.forget_in_entries(transaction, identifiers)
-                tables.forget_in_hosted_sessions(transaction, identifiers)
+                forget_in_sessions(transaction, identifiers)
                 still_in = tables.tables_naming(transaction, {value for _, value in named})
             self._store.journal.compact()
             database.compact()

@@ -14,7 +14,8 @@ from xxhash import xxh3_64_intdigest as digest
 from spanledger.ledger.tree import Trace, inherit
 from spanledger.ledger.witnesses import RANK, Agent, Witness, hosted_traces, latest_spans, overlap_ns, witnesses_by_turn
 from spanledger.model.entry import Entry
-from spanledger.model.hosted import WEB_SEARCH
+from spanledger.model.hosted import WEB_SEARCH, is_alias
+from spanledger.model.keys import FORGOTTEN
 from spanledger.model.span import Context, Span
 from spanledger.model.usage import Usage
 
@@ -27,12 +28,27 @@ def join_hosted(traces: list[Trace]) -> tuple[list[Trace], Booked]:
     marked = hosted_traces(traces)
     if not marked:
         return traces, {}
-    rewriter = _Rewriter(marked)
-    for turn, witnesses in witnesses_by_turn(marked).items():
-        if any(w.source != "client" for w in witnesses) or sum(w.total is not None for w in witnesses) > 1:
-            rewriter.rewrite(turn, witnesses)
+    rewriter = _rewrite(marked)
     rewritten = {id(trace): rewriter.traces[trace_id] for trace_id, trace in marked.items()}
     return [rewritten.get(id(trace), trace) for trace in traces], rewriter.booked
+
+
+def booked_elsewhere(traces: Iterable[Trace], trace_id: str) -> dict[int, str]:
+    """The trace's spans whose turn is booked in another run, and that run."""
+    runs = _rewrite(hosted_traces(traces)).runs
+    return {span_id: run for (own, span_id), run in runs.items() if own == trace_id != run}
+
+
+def _rewrite(marked: dict[str, Trace]) -> "_Rewriter":
+    reopened: dict[str, Trace] = {
+        trace_id: {id: replace(span, sealed=False) if span.revisable else span for id, span in trace.items()}
+        for trace_id, trace in marked.items()
+    }
+    rewriter = _Rewriter(reopened)
+    for turn, witnesses in witnesses_by_turn(reopened).items():
+        if any(w.source != "client" for w in witnesses) or sum(w.total is not None for w in witnesses) > 1:
+            rewriter.rewrite(turn, witnesses)
+    return rewriter
 
 
 def complete_entries(entries: Iterable[Entry], booked: Booked) -> None:
@@ -75,6 +91,7 @@ class _Rewriter:
     def __init__(self, marked: dict[str, Trace]) -> None:
         self._marked = marked
         self.booked: Booked = {}
+        self.runs: dict[tuple[str, int], str] = {}  # where the work of each silenced span is booked
         self.traces = {trace_id: latest_spans(trace) for trace_id, trace in marked.items()}
         self._local_tools: dict[str, Counter[str | None]] = {}
 
@@ -91,11 +108,12 @@ class _Rewriter:
             default=None,
         )
         for witness in witnesses:
-            self._silence(witness)
+            self._silence(witness, (host or best.top).trace_id)
 
         record = next((witness for witness in witnesses if witness.source == "api"), best)
         context = inherit(record.top.context or Context(), best.top.context or Context())
-        context.conversation = record.mark.session or context.conversation
+        if session := record.mark.session:
+            context.conversation = FORGOTTEN if is_alias(session) else session
         if host is not None and host.role == "agent" and host.context is not None and host.context.agent:
             context.agent = None  # the application's name for it
         models = _exported_models(witnesses)
@@ -149,7 +167,7 @@ class _Rewriter:
         self.traces[copy.trace_id][copy.span_id] = copy
         return copy
 
-    def _silence(self, witness: Witness) -> None:
+    def _silence(self, witness: Witness, run: str) -> None:
         """The application's own span and its tools stay what they are, but for the usage."""
         is_client, trace = witness.source == "client", self.traces[witness.top.trace_id]
         for agent in witness.agents:
@@ -157,6 +175,7 @@ class _Rewriter:
                 stays = is_client and span is witness.top and span.role != "call"
                 role = span.role if stays else "other"
                 trace[span.span_id] = replace(span, role=role, usage=None, reported_usage=None, stated_usd=None)
+                self.runs[span.trace_id, span.span_id] = run
 
     def _ran_locally(self, tool: Span, clients: list[Witness]) -> bool:
         """A function that the agent calls runs in the application, which may have a span for it too."""

@@ -8,7 +8,7 @@ from itertools import accumulate
 from msgspec import Struct
 
 from spanledger.ledger.tree import Trace
-from spanledger.model.hosted import Hosted, Source, add_usage, less_usage
+from spanledger.model.hosted import Hosted, Source, add_usage, less_usage, session_alias
 from spanledger.model.span import Span
 from spanledger.model.usage import Usage
 
@@ -69,6 +69,23 @@ def latest_spans(trace: Trace) -> dict[int, Span]:
     """What an earlier revision had and the latest lacks, such as a subagent's turn that moved, is gone."""
     latest = max(span.hosted.revision for span in trace.values() if span.hosted is not None)
     return {id: span for id, span in trace.items() if span.hosted is None or span.hosted.revision == latest}
+
+
+def revisable_spans(trace: Trace) -> dict[int, Span]:
+    """Those that a turn is booked from, and those above them, which give it its dimensions or may roll it up."""
+    if all(span.hosted is None for span in trace.values()):
+        return {}
+    latest = latest_spans(trace)
+    waiting = [span for span in latest.values() if span.hosted is not None]
+    for witness in _witnesses(trace):
+        for agent in witness.agents:
+            waiting += agent.span, *agent.calls, *(() if witness.source == "client" else agent.tools)
+    found: dict[int, Span] = {}
+    while waiting:
+        if (span := waiting.pop()).span_id not in found:
+            found[span.span_id] = span
+            waiting += [latest[span.parent_id]] if span.parent_id in latest else []
+    return found
 
 
 def _witnesses(trace: Trace) -> Iterator[Witness]:
@@ -135,14 +152,18 @@ def witnesses_by_turn(marked: dict[str, Trace]) -> dict[str, list[Witness]]:
         if turn := root_of.get(witness.mark.turn) or witness.mark.turn:
             turns[turn].append(witness)
             if witness.source != "client":
-                known[witness.mark.session].append((turn, witness.top))
+                known[_session_of(witness)].append((turn, witness.top))
     timelines = {session: _Timeline(own) for session, own in known.items()}
     for witness in (witness for witness in found if witness.mark.turn is None):
-        timeline = timelines.get(witness.mark.session)
+        timeline = timelines.get(_session_of(witness))
         same = timeline.turns_of(witness.top) if timeline else []
         for turn in same or [f"{witness.top.trace_id}:{witness.top.span_id:016x}"]:
             turns[turn].append(witness)
     return turns
+
+
+def _session_of(witness: Witness) -> str | None:
+    return witness.mark.session and session_alias(witness.mark.session)
 
 
 class _Timeline:

@@ -1,6 +1,7 @@
 """What ties a span to a turn of an agent that OpenAI hosts. Field names are part of the stored format."""
 
 from collections.abc import Iterable
+from hashlib import sha256
 from typing import Literal
 
 from msgspec import Struct
@@ -14,6 +15,8 @@ EXPORT_KEY = "openai.managed_agents.trace.id"  # ours, for a trace that came in 
 
 WEB_SEARCH = "web_search"  # the tool whose fee is among the model's rates
 
+ALIAS_PREFIX = "forgotten."
+
 Source = Literal["api", "export", "client"]
 
 
@@ -24,6 +27,15 @@ class Hosted(Struct, omit_defaults=True, gc=False):
     subagent: str | None = None
     total: Usage | None = None  # of a root turn with its subagents
     revision: int = 0  # of a fetched root turn: only the spans of its highest count
+
+
+def session_alias(session: str) -> str:
+    """What stands for the id once it is forgotten. Sessions are always matched by it, so they still count once."""
+    return session if is_alias(session) else ALIAS_PREFIX + sha256(session.encode()).hexdigest()[:32]
+
+
+def is_alias(session: str) -> bool:
+    return session.startswith(ALIAS_PREFIX)
 
 
 def add_usage(usages: Iterable[Usage]) -> Usage:

@@ -6,6 +6,7 @@ TASK_OUTCOME = "task.outcome"
 REVIEW_ESCALATED = "review.escalated"
 CACHE_RESULT = "cache.result"
 CACHE_SAVED_USD = "cache.saved_usd"
+FORGOTTEN = "(forgotten)"  # not None, or a span would inherit someone else's from its parent
 LABEL_PREFIX = "label."
 AUDIT_RECORD_ID = "audit.record_id"
 DECISION = "decision"

@@ -70,4 +70,5 @@ class Span(Struct, omit_defaults=True, gc=False):
     record_ids: tuple[str, ...] = ()  # decision records
     sampled: bool = False  # its trace state says that only a share of such traces is kept
     sealed: bool = False  # expired: only what tells a repeat or a twin from a new call is left
+    revisable: bool = False  # sealed, but with what is needed to book a hosted turn's late revision
     hosted: Hosted | None = None  # it reports work that an agent did at OpenAI

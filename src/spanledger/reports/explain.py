@@ -11,8 +11,9 @@ from msgspec import Struct, json
 
 from spanledger.books import Books
 from spanledger.ledger.counting import Counting, count_traces, home_of, repeats_tool
+from spanledger.ledger.hosted import booked_elsewhere
 from spanledger.ledger.neighbourhood import load_neighbours, load_traces, spans_of, start_times_us
-from spanledger.ledger.tree import Node
+from spanledger.ledger.tree import Node, Trace, build_tree
 from spanledger.ledger.twins import in_order
 from spanledger.model.entry import Entry
 from spanledger.model.errors import BadInputError, NotFoundError
@@ -108,14 +109,17 @@ def explain_trace(books: Books, typed_id: str) -> Explanation:
     counting = count_traces((own | neighbours).values())
     nodes = [node for node in counting.nodes if node.span.trace_id == trace_id]
     started_us = min(node.span.start_ns for node in nodes) // 1000
-    spans = _Explainer(counting, entries, rates, started_us).explain(nodes)
+    moved = booked_elsewhere((own | neighbours).values(), trace_id)
+    if moved:
+        _restore(nodes, {span_id: own[trace_id][span_id] for span_id in moved})
+    spans = _Explainer(counting, entries, rates, started_us, moved).explain(nodes)
     agents = [AgentTotals(row[0], totals_of(row[1:])) for row in by_agent]
     named = dict.fromkeys(record_id for entry in entries for record_id in entry.record_ids)
     records, missing = decisions_of_run(books, trace_id, list(named))
     return Explanation(
         trace_id=trace_id,
         started=from_us(started_us),
-        expired=any(node.span.sealed for node in nodes),
+        expired=any(span.sealed for span in spans_of(own)),
         spans=spans,
         other_spans=len(nodes) - len(spans),
         agents=sorted(agents, key=lambda row: (-row.totals.cost_usd, row.agent or "")),
@@ -126,8 +130,24 @@ def explain_trace(books: Books, typed_id: str) -> Explanation:
     )
 
 
+def _restore(nodes: list[Node], originals: Trace) -> None:
+    """Counting has emptied these spans, and taken them out of the tree."""
+    by_id = {node.span.span_id: node for node in nodes}
+    for placed in build_tree({id: originals.get(id, node.span) for id, node in by_id.items()}):
+        node = by_id[placed.span.span_id]
+        node.span, node.parent = placed.span, placed.parent and by_id[placed.parent.span.span_id]
+
+
 class _Explainer:
-    def __init__(self, counting: Counting, entries: list[Entry], rates: dict[str, RateCard], started_us: int) -> None:
+    def __init__(
+        self,
+        counting: Counting,
+        entries: list[Entry],
+        rates: dict[str, RateCard],
+        started_us: int,
+        moved: dict[int, str],
+    ) -> None:
+        self._moved = moved
         self._counting, self._rates, self._started_us = counting, rates, started_us
         self._entries: dict[int, list[Entry]] = defaultdict(list)
         for entry in entries:
@@ -179,7 +199,7 @@ class _Explainer:
             duration_us=(span.end_ns - span.start_ns) // 1000,
             failed=span.failed,
             context=context,
-            reported_usage=span.reported_usage or span.usage,
+            reported_usage=span.reported_usage or span.usage or (span.hosted.total if span.hosted else None),
             left_out=None if billed else self._why_left_out(node),
             notes=list(self._notes(node, entries)),
             charge=charge,
@@ -208,6 +228,8 @@ class _Explainer:
 
     def _why_left_out(self, node: Node) -> str | None:
         span, twins = node.span, self._counting.twins
+        if run := self._moved.get(span.span_id):
+            return f"the same hosted turn is in run {run}, and counted there"
         if span.role == "tool":
             return "the same use of the tool as the span around it" if repeats_tool(node) else None
         if span.role != "call" and span.usage is None:

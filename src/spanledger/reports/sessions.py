@@ -12,19 +12,22 @@ from spanledger.ledger.hosted import Models, exported_models, share_id
 from spanledger.ledger.neighbourhood import load_neighbours, load_traces, spans_of
 from spanledger.model.entry import Entry
 from spanledger.model.errors import NotFoundError
+from spanledger.model.hosted import is_alias
+from spanledger.model.keys import FORGOTTEN
 from spanledger.model.selection import Condition, Selection
 from spanledger.model.usage import Usage
 from spanledger.prices import RateCard
 from spanledger.reports.explain import AgentTotals
 from spanledger.reports.report import REPORTED_KINDS
 from spanledger.reports.totals import MEASURED, Totals, add_up, totals_of
-from spanledger.sources.openai.recording import decode_session, stored_sessions
+from spanledger.sources.openai.imported import IMPORTED, imported_session, tool_id
+from spanledger.sources.openai.recording import stored_sessions
 from spanledger.sources.openai.records import Item, Session, Tokens
 from spanledger.sources.openai.spans import sandbox_use, trace_id_of
 from spanledger.sources.openai.tree import Branch, turn_tree
 from spanledger.store.database import Transaction
 from spanledger.store.entries import read_entries, read_rates
-from spanledger.store.hosted import latest_records
+from spanledger.store.hosted import last_active
 from spanledger.store.query import aggregate, where
 
 ModelSource = Literal["exported trace", "subagent request", "parent agent", "session setting", "application's span"]
@@ -117,21 +120,26 @@ class Who(Struct):
 
 def list_sessions(books: Books, query: SessionsQuery) -> SessionList:
     with books.reading() as transaction:
-        matching, records = latest_records(transaction, query.find.strip(), query.limit, query.offset)
-        sessions = [decode_session(record) for record in records]
-        rows = aggregate(transaction, _entries_of(sessions), ["conversation"], MEASURED) if sessions else []
+        times = last_active(transaction, query.find.strip())
+        ids = sorted(times, key=lambda id: (-times[id], id))[query.offset : query.offset + query.limit]
+        sessions = {id: session for id, session in stored_sessions(transaction, ids).items() if session.head.id == id}
+        for id, entries in _entries_by_session(transaction, [id for id in ids if id not in sessions]).items():
+            if imported := imported_session(id, entries):
+                sessions[id] = imported[0]
+        rows = aggregate(transaction, _entries_of(ids), ["conversation"], MEASURED) if ids else []
     totals = {row[0]: totals_of(row[1:]) for row in rows}
-    return SessionList(matching, [_summary(session, totals.get(session.head.id, Totals())) for session in sessions])
+    return SessionList(len(times), [_summary(sessions[id], totals.get(id, Totals())) for id in ids if id in sessions])
 
 
 def session_report(books: Books, session_id: str) -> SessionReport:
     with books.reading() as transaction:
-        session = _stored(transaction, session_id)
-        roots, selection = turn_tree(session), _entries_of([session])
-        by_agent = aggregate(transaction, selection, ["agent"], MEASURED)
-        entries = [entry for piece in read_entries(transaction, *where(selection)) for entry in piece]
+        session, roots = _find(transaction, session_id)
+        ids = [session.head.id]
+        by_agent = aggregate(transaction, _entries_of(ids), ["agent"], MEASURED)
+        entries = _entries_by_session(transaction, ids)[session.head.id]
         cards = read_rates(transaction, {entry.rate_id for entry in entries if entry.rate_id})
-        own = load_traces(books.store, transaction, {trace_id_of(session.head.id, root.turn.id) for root in roots})
+        traces = {trace_id_of(session.head.id, root.turn.id) for root in roots}
+        own = load_traces(books.store, transaction, traces | {entry.trace_id for entry in entries if entry.summed})
         others, _ = load_neighbours(books.store, transaction, own, set(), spans_of(own))
     reporter = _TurnReporter(entries, cards, exported_models((own | others).values()))
     first = next((root for root in roots if root.turn.status != "queued"), None)
@@ -154,9 +162,9 @@ def session_report(books: Books, session_id: str) -> SessionReport:
 
 def who_ran(books: Books, session_id: str, item_or_turn: str) -> Who:
     with books.reading() as transaction:
-        session = _stored(transaction, session_id)
+        session, roots = _find(transaction, session_id)
     wanted, subagents = item_or_turn.strip(), {subagent.id: subagent for subagent in session.subagents}
-    for root in turn_tree(session):
+    for root in roots:
         for branch, _, _ in root.walk():
             turn = branch.turn
             item = next((item for item in turn.items or () if item.id == wanted), None)
@@ -171,16 +179,28 @@ def who_ran(books: Books, session_id: str, item_or_turn: str) -> Who:
     raise NotFoundError(f"session {session.head.id} has no item or turn {wanted[:80]!r}. `openai show` lists them")
 
 
-def _stored(transaction: Transaction, typed_id: str) -> Session:
-    session_id = typed_id.strip()
-    if session := stored_sessions(transaction, [session_id]).get(session_id):
-        return session
-    raise NotFoundError(f"no hosted session {session_id[:80]!r} is in this ledger. `openai sync` fetches it")
+def _find(transaction: Transaction, typed_id: str) -> tuple[Session, list[Branch]]:
+    id = typed_id.strip()
+    session = stored_sessions(transaction, [id]).get(id)
+    if session is not None and not is_alias(session.head.id):
+        return session, turn_tree(session)
+    if imported := imported_session(id, _entries_by_session(transaction, [id])[id]):
+        return imported
+    if session is not None:
+        raise NotFoundError(f"session {id[:80]} was forgotten. Its cost is in reports, under conversation {FORGOTTEN}")
+    raise NotFoundError(f"no hosted session {id[:80]!r} is in this ledger. `openai sync` fetches it")
 
 
-def _entries_of(sessions: list[Session]) -> Selection:
-    conversations = Condition("conversation", tuple(session.head.id for session in sessions))
-    return Selection(conditions=(conversations,), kinds=REPORTED_KINDS)
+def _entries_of(ids: list[str]) -> Selection:
+    return Selection(conditions=(Condition("conversation", tuple(ids)),), kinds=REPORTED_KINDS)
+
+
+def _entries_by_session(transaction: Transaction, ids: list[str]) -> dict[str, list[Entry]]:
+    found: dict[str, list[Entry]] = {id: [] for id in ids}
+    for piece in read_entries(transaction, *where(_entries_of(ids))) if ids else ():
+        for entry in piece:
+            found[entry.context.conversation or ""].append(entry)
+    return found
 
 
 def _summary(session: Session, total: Totals) -> SessionSummary:
@@ -201,6 +221,8 @@ def _summary(session: Session, total: Totals) -> SessionSummary:
 
 
 def _notes(session: Session, roots: list[Branch]) -> Iterator[str]:
+    if session.head.status == IMPORTED:
+        yield "This session is known only from traces, and may have more turns. `openai sync` fetches them."
     if difference := session.difference():
         yield describe_difference(difference)
     for root in roots:
@@ -219,7 +241,11 @@ def describe_difference(tokens: int) -> str:
 
 class _TurnReporter:
     def __init__(self, entries: list[Entry], cards: dict[str, str], exported: dict[str, Models]) -> None:
-        self._entries = {entry.response_id: entry for entry in entries if entry.summed or entry.kind == "tool"}
+        self._entries = {
+            entry.response_id if entry.summed else tool_id(entry): entry
+            for entry in entries
+            if entry.summed or entry.kind == "tool"
+        }
         self._cards = {rate_id: json.decode(card, type=RateCard) for rate_id, card in cards.items()}
         self._exported = exported
 

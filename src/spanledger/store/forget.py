@@ -5,13 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import json
 
-from spanledger.model.keys import LABEL_PREFIX
+from spanledger.model.keys import FORGOTTEN, LABEL_PREFIX
 from spanledger.store.database import Transaction, quote
 from spanledger.store.query import column
 
 Identifier = tuple[str, str]  # a dimension, and its value
-
-FORGOTTEN = "(forgotten)"  # not None, or a span would inherit someone else's from its parent
 
 _AMONG = "IN (SELECT unnest(from_json(${}, '[\"VARCHAR\"]')))"
 
@@ -66,17 +64,6 @@ def forget_in_entries(transaction: Transaction, identifiers: Iterable[Identifier
             change = f"labels = map_concat(labels, MAP {{{label}: {quote(FORGOTTEN)}}})"
         transaction.run(f"UPDATE entries SET {change} WHERE {match}", {name: listed})
     return int(count)
-
-
-def forget_in_hosted_sessions(transaction: Transaction, identifiers: Iterable[Identifier]) -> None:
-    """Their records keep the labels that their metadata gave."""
-    for dimension, value in identifiers:
-        if dimension.startswith(LABEL_PREFIX):
-            name = dimension.removeprefix(LABEL_PREFIX)
-            pair = [json.encode({name: each}).decode()[1:-1] for each in (value, FORGOTTEN)]
-            transaction.run(
-                "UPDATE hosted_sessions SET record = replace(record, $1, $2) WHERE contains(record, $1)", pair
-            )
 
 
 def tables_naming(transaction: Transaction, values: Iterable[str]) -> list[str]:

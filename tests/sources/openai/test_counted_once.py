@@ -14,10 +14,10 @@ from spanledger.dialects import Reader
 from spanledger.ledger.counting import count_calls
 from spanledger.otlp import read_requests
 from spanledger.reports.explain import explain_trace
-from spanledger.reports.sessions import session_report
+from spanledger.reports.sessions import SessionsQuery, list_sessions, session_report, who_ran
 from spanledger.sources.openai.records import Head, Item, Tokens, Turn
 from spanledger.sources.openai.records import Session as Record
-from spanledger.sources.openai.spans import spans_by_turn
+from spanledger.sources.openai.spans import spans_by_turn, trace_id_of
 from tests.ledger.test_any_order import counted_at_once, deliver, stored
 from tests.openai_stand_in import START, Session, tokens
 from tests.sources.openai.test_sync import by, nested
@@ -74,9 +74,16 @@ def test_every_order_gives_the_same_books(openai, sync, books, naming):
         assert (total.unknown_usage_calls, total.possible_gaps, total.tool_calls) == (0, 0, 2 * number)
         run = explain_trace(books, job["traceId"])
         assert run.spans[0].subtotal_usd == run.total.cost_usd
-        assert (
-            explain_trace(books, export["otlp"]["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["traceId"]).spans == []
-        )
+        exported = export["otlp"]["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["traceId"]
+        for moved in (explain_trace(books, id) for id in (exported, trace_id_of(session.id, root["id"]))):
+            assert [(s.name, s.depth) for s in moved.spans if s.role == "agent"][:2] == [
+                ("researcher", 0),
+                ("reader", 1),
+            ]
+            assert {s.left_out for s in moved.spans} == {
+                f"the same hosted turn is in run {job['traceId']}, and counted there"
+            }
+            assert (moved.total.calls, moved.expired) == (0, True)
         assert {turn.run for turn in session_report(books, session.id).turns} == {job["traceId"]}
 
 
@@ -101,6 +108,31 @@ def test_a_saved_export_alone_gives_each_agent_its_share(books, saved, total):
     assert by(books, "agent") == {"researcher": 12_000, "helper": 3000}
     assert by(books, "conversation") == {"sess_1": 15_000}
     assert (report(books).total.calls, report(books).total.cost_status) == (3, "complete")
+
+
+def test_a_session_known_only_from_a_file_is_listed_and_shown(openai, sync, books):
+    openai.session().turn(tokens(), at=START - 500)
+    sync()
+    session, root, reader, checker = nested(openai)
+    load(books, json.dumps(session.export(root, subagent_turns=[reader, checker])))
+    listed = list_sessions(books, SessionsQuery())
+    assert [(s.status, s.turns, s.subagents, s.total.input_tokens) for s in listed.sessions] == [
+        ("imported", 1, 2, 10_000),
+        ("idle", 1, 0, 5000),
+    ]
+    assert list_sessions(books, SessionsQuery(session.id.upper())).sessions == listed.sessions[:1]
+    assert list_sessions(books, SessionsQuery(offset=1)).sessions == listed.sessions[1:]
+    shown = session_report(books, session.id)
+    assert {(t.agent, t.usage.input_tokens, t.model_source) for t in shown.turns} == {
+        ("researcher", 6000, "exported trace"),
+        ("reader", 3000, "parent agent"),
+        ("checker", 1000, "parent agent"),
+    }
+    assert sum(turn.cost_usd for turn in shown.turns) == shown.session.total.cost_usd
+    assert (shown.usage, shown.usage_of_turns.input_tokens) == (None, 10_000)
+    assert who_ran(books, session.id, root["id"]).agent == "researcher"
+    sync()
+    assert [s.status for s in list_sessions(books, SessionsQuery()).sessions] == ["idle", "idle"]
 
 
 def test_another_witness_stands_in_until_the_api_knows_the_usage(openai, sync, books):

@@ -239,7 +239,7 @@ def test_a_sync_that_crashes_resumes(openai, sync, books, monkeypatch):
     monkeypatch.setattr(books.intake, "commit", commit_then_crash)
     with pytest.raises(RuntimeError, match="the spans are stored"):
         sync(concurrency=1)
-    kept = list_sessions(books, SessionsQuery()).matching
+    kept = sum(session.status != "imported" for session in list_sessions(books, SessionsQuery()).sessions)
     assert (kept > 0, sync().fetched) == (True, 6 - kept)
     assert report(books).total.input_tokens == 30_000
 

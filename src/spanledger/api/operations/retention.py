@@ -8,9 +8,9 @@ from spanledger.audit.retention import Expiry, expire_records, expire_spans
 from spanledger.books import Books
 from spanledger.ledger.forget import Forgetting
 from spanledger.model.errors import BadInputError
-from spanledger.model.keys import LABEL_PREFIX
+from spanledger.model.keys import FORGOTTEN, LABEL_PREFIX
 from spanledger.reports.filters import Filter, select
-from spanledger.store.forget import FORGOTTEN, Identifier
+from spanledger.store.forget import Identifier
 
 _PERSONAL = ("user", "conversation", "task")
 

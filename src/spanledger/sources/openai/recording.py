@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from spanledger.books import Books
 from spanledger.ledger.delivery import Delivery, Receipt
+from spanledger.model.hosted import session_alias
 from spanledger.model.span import Context, Span
 from spanledger.sources.openai.records import Due, Head, Recorded, Revision, Session, Turn
 from spanledger.sources.openai.spans import ORIGIN, spans_by_turn
@@ -54,10 +55,12 @@ def record_sessions(books: Books, fetched: Sequence[Session]) -> Recorded:
             if before is not None and before.fetched_us >= session.fetched_us:
                 continue  # a repeat, or overtaken by another process
             after = stored[session.head.id] = _merged(before, session)
-            after.head = _without_forgotten(books, session.head)
+            kept = _without_forgotten(books, session.head)
+            after.head = replace(kept, id=session.head.id)  # trace ids follow from it, and intake takes it out
+            before = before and replace(before, head=replace(before.head, id=session.head.id))
             _count(recorded, before, after)
             spans += _changed_spans(before, after)
-            rows[after.head.id] = _row(after, session.head.fingerprint())
+            rows[kept.id] = _row(replace(after, head=kept), session.head.fingerprint())
         if spans:
             books.intake.commit([Delivery(Receipt(len(spans)), spans)])
         hosted.save_sessions(transaction, list(rows.values()))
@@ -65,11 +68,14 @@ def record_sessions(books: Books, fetched: Sequence[Session]) -> Recorded:
 
 
 def _without_forgotten(books: Books, head: Head) -> Head:
-    """OpenAI still has the metadata of a person whom the ledger was told to forget."""
+    """OpenAI still has the id and the metadata of a person whom the ledger was told to forget."""
     start_ns = head.created_at * 10**9
-    labelled = Span("", 0, 0, start_ns, start_ns, "other", ORIGIN, Context(labels=head.labels))
+    labelled = Span("", 0, 0, start_ns, start_ns, "other", ORIGIN, Context(conversation=head.id, labels=head.labels))
     with books.forgetter.scrubbed([labelled], []) as ((scrubbed,), _):
-        return replace(head, labels=(scrubbed.context or Context()).labels or {})
+        kept = scrubbed.context or Context()
+    return replace(
+        head, id=head.id if kept.conversation == head.id else session_alias(head.id), labels=kept.labels or {}
+    )
 
 
 def _merged(before: Session | None, fetched: Session) -> Session:
