@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from xml.etree import ElementTree
 
 import zstandard
@@ -40,6 +40,7 @@ class Table:
     rows: Iterator[Row]  # those below the header, each as wide as it; empty ones are left out
     sheet: str | None
     number_formats: Sequence[str] = ()  # those in use anywhere in a workbook
+    title: str = ""  # all that stands above the header
 
     def place(self, line: int, column: int | None = None) -> str:
         row = f"line {line}" if self.sheet is None else f"sheet {self.sheet}, row {line}"
@@ -75,6 +76,9 @@ def read_table(
     if len(rivals := [other for (known_there, _, _), other, _ in found if other and known_there >= min(score, 3)]) > 1:
         raise BadInputError(f"the workbook has several sheets to read ({', '.join(rivals)}): choose one with --sheet")
     table = Table(header, line, iter(()), name, _number_formats(body) if body.startswith(b"PK\x03\x04") else ())
+    table.title = " ".join(
+        str(cell)[:200] for _, cells in takewhile(lambda row: row[0] < line, rows()) for cell in cells[:50]
+    )
     table.rows = _below_header(rows(), table)
     return table
 

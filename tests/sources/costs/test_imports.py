@@ -65,3 +65,9 @@ def test_a_file_of_exchange_rates():
     assert f"{rate.since} {rate.unit} {rate.rate} {rate.currency}" == "2026-12-01 EUR 1.0812 USD"
     with pytest.raises(BadInputError, match=r"line 3, column 4 \(Rate\).*above 0"):
         read_exchange_rates(body + b"02.12.2026;EUR;USD;0", ReadOptions())
+
+
+def test_a_file_that_is_on_another_line_too_is_pointed_out(books):
+    rows = "date,agent,hours,rate,currency", "2026-12-15,a,2,100,USD"
+    first = load(books, "review", *rows)
+    assert load(books, "engineering", *rows).notes[0].endswith(f"costs remove {first.record.id}")

@@ -205,3 +205,80 @@ def test_another_encoding_is_named_and_must_fit():
     body = "date,service,amount\n2026-12-15,łódź,1".encode("cp1250")
     assert read(body, encoding="cp1250")[0].key == "łódź"
     assert "not text in utf-8" in refusal(body, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [
+        ("service;amount\na;1\na;2\na Total;3\nb;4\nTotal b;4\nGrand Total;7", {"values": {"date": "2026-12"}}),
+        ("date;service;amount\n2026-12;a;1\n2026-12;a;2\n;a Ergebnis;3\n2026-12;b;4\n;Gesamtergebnis;7", {}),
+        ("date;service;amount\n2026-12;a;1\n2026-12;a;2\n2026-12;Subtotal;3\n2026-12;b;4\n2026-12;Total;7", {}),
+        ("date;service;amount\n2026-12;Total costs;7\n2026-12;a;1\n2026-12;a;2\n2026-12;b;4", {}),
+    ],
+)
+def test_subtotals_do_not_count_again(body, options):
+    assert [(row.key, row.amount) for row in read(body, **options)] == [("a", 1), ("a", 2), ("b", 4)]
+
+
+def test_a_total_of_hours_is_left_out_and_a_name_that_is_no_sum_stays():
+    hours = "date;agent;hours\n2026-12;a;1\n2026-12;b;2\n2026-12;Total;3"
+    assert [row.minutes for row in read(hours, "engineering")] == [60, 120]
+    assert [row.key for row in read("date;service;amount\n2026-12;a;1\n2026-12;Total Recall;5")] == [
+        "a",
+        "Total Recall",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("top", "currency"),
+    [
+        ("Hosting, all amounts in EUR\n\ndate,service,amount", "EUR"),
+        ("Hosting (CHF)\ndate,service,amount", "CHF"),
+        ("Currency:,£\ndate,service,amount", "GBP"),
+        ("PHP hosting in Europe\ndate,service,amount", "USD"),
+        ("Hosting in EUR\ndate,service,amount (USD)", "USD"),
+        ("date,service,amount (₩)", "KRW"),
+    ],
+)
+def test_a_currency_in_the_title_or_the_header_is_not_taken_for_dollars(top, currency):
+    assert read(f"{top}\n2026-12-15,a,5")[0].currency == currency
+
+
+def test_a_yen_sign_needs_its_currency():
+    body = "date,service,amount (¥)\n2026-12-15,a,5"
+    assert "CNY or JPY" in refusal(body)
+    assert read(body, currency="JPY")[0].currency == "JPY"
+
+
+def test_a_bill_loaded_on_both_lines_counts_each_charge_once():
+    bill = (
+        BILL + '7,7,USD,2026-12-15T00:00:00Z,2026-12-16T00:00:00Z,Usage,Search,Other,Hours,"{""data_source"":""docs""}"'
+    )
+    assert [row.amount for row in read(bill)] == [10, -2]
+    assert [(row.key, row.amount) for row in read(bill, "data")] == [("docs", 7)]
+    assert [row.amount for row in read(bill, "data", values={"data_source": "docs"})] == [10, -2, 7]
+    assert "--set data_source=NAME" in refusal(BILL, "data")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("date,service,amount,unit\n2026-12,a,5,GBP", "--column currency=4"),
+        ("date,service,qty,cost,total\n2026-12,a,10,2,20", "--column amount=N"),
+        ("Hosting in thousands\ndate,service,amount\n2026-12,a,5", "the title: 'in thousands'"),
+        ("Hosting (TEUR)\ndate,service,amount\n2026-12,a,5", "the title: 'TEUR'"),
+        ("Hosting, EUR '000\ndate,service,amount\n2026-12,a,5", "scaled"),
+        ("date,service,amount\n,,k€\n2026-12,a,5", "line 2, column 3 (amount): 'k€'"),
+    ],
+)
+def test_what_would_change_every_amount_is_not_passed_over(body, cause):
+    assert cause in refusal(body)
+
+
+def test_a_row_of_units_must_agree_with_the_header():
+    assert "the heading says hours" in refusal("date,agent,hours\n,,(min)\n2026-12,a,5", "review")
+    assert read("date,agent,hours\n,,(h)\n2026-12,a,5", "review")[0].minutes == 300
+
+
+def test_a_budget_in_the_title_and_a_usual_currency_are_no_cause_for_doubt():
+    assert read("Budget $5,000 or USD 12 000\ndate,service,amount,unit\n2026-12,a,5,USD")[0].currency == "USD"

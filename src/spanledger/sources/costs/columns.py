@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from spanledger.model.costs import FileLine
 from spanledger.model.errors import BadInputError
-from spanledger.sources.costs.numbers import KNOWN_CURRENCIES, MINUTES_IN, tidy
+from spanledger.sources.costs.numbers import ANY_SIGN, KNOWN_CURRENCIES, MINUTES_IN, tidy
 from spanledger.sources.tables import Table, simplified
 
 # Each field's usual names in English, French and German. Where a file has several, the earliest here is read.
@@ -20,7 +20,7 @@ _NAMES = {
     "to": "to, to date, date to, end, end date, period end, au, fin, date de fin, date fin, bis, ende, enddatum",
     "amount": "amount, cost, costs, montant, betrag, cout, kosten, montant ht, net amount, nettobetrag, total cost, "
     "total, spend, summe",
-    "currency": "currency, currency code, devise, monnaie, wahrung, waehrung, ccy",
+    "currency": "currency, currency code, devise, monnaie, wahrung, waehrung, ccy, curr, billing currency",
     "service": "service, service name, dienst, application, app",
     "data_source": "data source, data source id, gen_ai.data_source.id, source de donnees, datenquelle, source, quelle",
     "agent": "agent, agent name, gen_ai.agent.name, agent id",
@@ -37,7 +37,10 @@ _NAMES = {
 }
 _KEYS = {field: [simplified(name) for name in names.split(",")] for field, names in _NAMES.items()}
 _AMOUNT_OR_COST = _KEYS["amount"][:7]  # beside a cost, an amount may be a quantity
+_TOTALS = ("totalcost", "total", "summe")
+_QUANTITIES = frozenset(["quantity", "qty", "units", "quantite", "qte", "menge", "anzahl"])
 
+LONGEST_NAME = 500
 TIME_FIELDS = ("hours", "minutes", "seconds", "duration")
 _ALWAYS = ("date", "from", "to", "amount", "currency", "reference")
 JOIN_FIELDS: dict[FileLine, tuple[str, ...]] = {
@@ -112,9 +115,11 @@ class ColumnFinder:
             settled.update(TIME_FIELDS)
         if "date" in settled and settled.isdisjoint(("from", "to")):
             settled.update(("from", "to"))
+        # Beside a quantity and a total, a cost may be that of one unit.
+        amounts = [*_AMOUNT_OR_COST, *(() if _QUANTITIES.isdisjoint(whole) else _TOTALS)]
         for field in self._fields:
             if field not in settled and (key := next((key for key in _KEYS[field] if key in bare.values()), None)):
-                rivals = _AMOUNT_OR_COST if key in _AMOUNT_OR_COST else (key,)
+                rivals = amounts if key in _AMOUNT_OR_COST else (key,)
                 matches = [at for at, name in bare.items() if name in rivals]
                 found[field] = matches[:1] if field == "reference" else matches
         return found
@@ -122,7 +127,7 @@ class ColumnFinder:
 
 def _parts(name: str) -> tuple[str, str | None]:
     """A column's name without its unit, and the currency if that is the unit."""
-    words = re.findall(r"[^\W_]+|[€$£₹]", tidy(name))
+    words = re.findall(rf"[^\W_]+|{ANY_SIGN}", tidy(name))
     currencies = [KNOWN_CURRENCIES[word.upper()] for word in words if word.upper() in KNOWN_CURRENCIES]
     rest = [word.lower() for word in words if word.upper() not in KNOWN_CURRENCIES]
     unit = MINUTES_IN.get(rest.pop()) if len(rest) > 1 and rest[-1] in MINUTES_IN else None

@@ -11,6 +11,7 @@ from spanledger.sources.tables import Cell, simplified
 
 Order = Literal["dmy", "mdy"]
 Days = tuple[date, date]  # the first and the last
+LONGEST_RANGE = timedelta(days=3660)
 
 _MONTH_NAMES = (
     "january janvier januar janner",

@@ -59,6 +59,12 @@ def load_costs(books: Books, upload: Upload, *, store: bool) -> Loaded:
         if old is not None:
             loaded.outcome, record.replaces = "replaced", old.id
         loaded.notes += _notes(transaction, books, record, file)
+        loaded.notes += (
+            f"The {other.line} line has the same amounts from {other.name}, and they count on both. "
+            f"If that was a mistake: spanledger costs remove {other.id}"
+            for other in imports
+            if other is not old and other.line != line and _extent(other) == _extent(record)
+        )
         if store:
             if old is not None:
                 costs.delete_import(transaction, old.id)
@@ -110,6 +116,10 @@ def _twin(imports: Sequence[CostImport], new: CostImport, old: CostImport | None
                 f"To read it anew: spanledger costs replace {other.id} FILE, with these options"
             )
     return None
+
+
+def _extent(record: CostImport) -> tuple[object, ...]:
+    return record.rows, record.first_day, record.last_day, record.totals, record.minutes_without_rate
 
 
 def _record(upload: Upload, line: FileLine, rows: Sequence[CostRow]) -> CostImport:

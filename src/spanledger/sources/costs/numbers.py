@@ -10,13 +10,22 @@ from spanledger.sources.tables import Cell
 
 Mark = Literal[".", ","]
 
-_SYMBOLS = {"€": "EUR", "£": "GBP", "₹": "INR", "US$": "USD", "$US": "USD", "CA$": "CAD", "C$": "CAD", "A$": "AUD"}
+_SIGNS = dict(zip("€£₹₩₽₺₪₫฿₱₴₦", "EUR GBP INR KRW RUB TRY ILS VND THB PHP UAH NGN".split(), strict=True))  # noqa: SIM905
+_SYMBOLS = _SIGNS | {"US$": "USD", "$US": "USD", "CA$": "CAD", "C$": "CAD", "A$": "AUD", "R$": "BRL"}
 _WORDS = {"EURO": "EUR", "EUROS": "EUR", "DOLLAR": "$", "DOLLARS": "$", "US DOLLAR": "USD", "US DOLLARS": "USD"}
 # The codes that are taken for a currency beside a number or in a column's name, where any three letters might stand.
 _COMMON_CODES = """USD EUR GBP CHF JPY CAD AUD NZD SEK NOK DKK PLN CZK HUF RON CNY HKD SGD INR KRW BRL MXN ZAR ILS AED
     SAR TRY TWD THB IDR MYR PHP VND CLP COP ARS UAH NGN KES EGP ISK"""
-KNOWN_CURRENCIES = {code: code for code in _COMMON_CODES.split()} | _SYMBOLS | _WORDS | {"$": "$"}
-DOLLAR_CURRENCIES = frozenset(["USD", "CAD", "AUD", "NZD", "SGD", "HKD", "TWD", "MXN", "CLP", "COP", "ARS"])
+SHARED_SIGNS = {
+    "$": frozenset(["USD", "CAD", "AUD", "NZD", "SGD", "HKD", "TWD", "MXN", "CLP", "COP", "ARS"]),
+    "¥": frozenset(["JPY", "CNY"]),
+}
+KNOWN_CURRENCIES = {code: code for code in (*_COMMON_CODES.split(), *SHARED_SIGNS)} | _SYMBOLS | _WORDS
+ANY_SIGN = f"[{''.join(_SIGNS)}{''.join(SHARED_SIGNS)}]"
+
+_CURRENCY = rf"(?:(?:{'|'.join(_COMMON_CODES.split())})\b|{ANY_SIGN})"
+_THOUSANDS = r"(?i:thousands|millions|milliers|tausend|tsd|mio)\b|'?000s?\b"
+SCALED = re.compile(rf"\b[kKTM]{_CURRENCY}|\b(?i:keur|kusd|teur)\b|(?:\b(?i:in|en) |{_CURRENCY} ?|\()(?:{_THOUSANDS})")
 
 _LIMIT = Decimal(10) ** 15
 _PLAIN = {mark: re.compile(rf"-?[0-9]{{1,15}}(?:\{mark}[0-9]{{1,30}})?").fullmatch for mark in ".,"}
@@ -92,8 +101,15 @@ def read_currency(cell: Cell) -> str:
 
 def currencies_in_formats(formats: Iterable[str]) -> set[str]:
     """Those that a workbook's number formats show. In `[$€-40C]` and `[$-409]`, the first dollar sign is syntax."""
-    words = re.findall(r"[A-Z]{3}|[A-Z]{0,2}\$|[€£₹¥]", " ".join(formats).replace("[$", " "))
-    return {KNOWN_CURRENCIES.get(word, word) for word in words if word in KNOWN_CURRENCIES or word == "¥"}
+    words = re.findall(rf"[A-Z]{{3}}|[A-Z]{{0,2}}\$|{ANY_SIGN}", " ".join(formats).replace("[$", " "))
+    return {KNOWN_CURRENCIES[word] for word in words if word in KNOWN_CURRENCIES}
+
+
+def currencies_in_title(title: str) -> set[str]:
+    """From `amounts in EUR`, `(CHF)` or `Devise : €`. A code elsewhere may be another word: `PHP hosting`."""
+    lead = r"(?:\b(?:IN|EN|CURRENCY|DEVISE|WÄHRUNG)\b[ :]*|[(\[] ?)"
+    words = re.findall(rf"{lead}([A-Z]{{0,2}}\$|[A-Z]{{3,7}}\b|{ANY_SIGN})", tidy(title).upper())
+    return {KNOWN_CURRENCIES[word] for word in words if word in KNOWN_CURRENCIES}
 
 
 def read_minutes(cell: Cell, mark: Mark | None, unit: str | None) -> Decimal:

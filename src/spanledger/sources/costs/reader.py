@@ -12,37 +12,38 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from spanledger.model.costs import USD, CostRow, FileLine, currency_code, money
+from spanledger.model.costs import USD, CostRow, FileLine, currency_code
 from spanledger.model.errors import BadInputError
-from spanledger.model.money import ZERO
 from spanledger.settings.costs import CostSettings
 from spanledger.sources import focus
-from spanledger.sources.costs.columns import JOIN_FIELDS, TIME_FIELDS, ColumnFinder
-from spanledger.sources.costs.dates import Days, Order, day_order, read_days
+from spanledger.sources.costs.cloud_bill import read_cloud_bill
+from spanledger.sources.costs.columns import JOIN_FIELDS, LONGEST_NAME, TIME_FIELDS, ColumnFinder
+from spanledger.sources.costs.dates import LONGEST_RANGE, Days, Order, day_order, read_days
 from spanledger.sources.costs.numbers import (
-    DOLLAR_CURRENCIES,
     KNOWN_CURRENCIES,
+    MINUTES_IN,
+    SCALED,
+    SHARED_SIGNS,
     Mark,
     currencies_in_formats,
+    currencies_in_title,
     decimal_mark,
     read_amount,
     read_currency,
     read_minutes,
     tidy,
 )
+from spanledger.sources.costs.totals import is_total_word, names_a_total, totals_among
 from spanledger.sources.tables import Cell, Table, read_table, refuse, simplified
 
-_TOTAL = re.compile(
-    r"(grand|sub|sous|zwischen|gesamt|end)?(totals?|totaux|sum|somme|summe|gesamt(betrag)?)(general|ht)?"
-)
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b\ufeff]")
 _MONEY_FIELDS = ("amount", "hourly_rate")
 _NOT_ENGLISH = ("montant", "betrag", "cout", "kosten", "netto", "summe", "taux", "tarif", "stundensatz")
-_LONGEST_NAME = 500
-_LONGEST_RANGE = timedelta(days=3660)
 _PLACES = Decimal("1e-12")
 _WIDE = Context(prec=60)
 _ENOUGH_FAULTS = 1000
+_TOTALS_NAMED = 5
+_FIRST_ROWS = 20
 MARKS: dict[str | None, Mark] = {"point": ".", "comma": ","}
 
 
@@ -67,7 +68,7 @@ def read_cost_file(body: bytes, line: FileLine, options: ReadOptions, settings: 
     finder = ColumnFinder(line, options.columns, options.values)
     table = open_table(body, lambda header: max(finder.count_known(header), focus.known_columns(header)), options)
     if focus.is_focus(table.header) and line in ("platform", "data") and "date" not in options.columns:
-        file = _read_bill(table, JOIN_FIELDS[line][0], finder, options, settings)
+        file = CostFile(*read_cloud_bill(table, JOIN_FIELDS[line][0], finder, settings, options.keep_model_use))
     else:
         file = _Reader(table, line, finder, options, settings, zone).read()
     if not file.rows:
@@ -81,43 +82,6 @@ def open_table(body: bytes, known: Callable[[Sequence[str]], int], options: Read
     except LookupError:
         raise BadInputError(f"--encoding: {options.encoding!r} is not known. Try cp1250 or shift_jis") from None
     return read_table(body, known, sheet=options.sheet, encoding=options.encoding)
-
-
-def _read_bill(
-    table: Table, field: str, finder: ColumnFinder, options: ReadOptions, settings: CostSettings
-) -> CostFile:
-    cost = simplified(finder.mapped.get("amount", "BilledCost"))
-    if cost not in ("billedcost", "effectivecost"):
-        raise BadInputError("--column: the amount of a FOCUS bill is BilledCost or EffectiveCost")
-    usual_tags = settings.service_tags if field == "service" else ("gen_ai.data_source.id", "data_source")
-    tags = [finder.mapped[field]] if field in finder.mapped else usual_tags
-    wanted = [simplified(tag) for tag in tags]
-    tag_key = cache(lambda tag: simplified(tag.removeprefix("user:")))
-    rows: list[CostRow] = []
-    models: dict[str, Decimal] = {}
-    for charge in focus.focus_rows(table):
-        amount = charge.billed_cost if cost == "billedcost" else charge.effective_cost
-        if amount is None:
-            raise BadInputError(f"{table.place(charge.line)}: it has no EffectiveCost")
-        if not timedelta() <= charge.end - charge.start <= _LONGEST_RANGE:
-            raise BadInputError(f"{table.place(charge.line)}: ChargePeriodEnd is not in the ten years from its start")
-        if charge.is_model_use and not options.keep_model_use:
-            models[charge.currency] = models.get(charge.currency, ZERO) + amount
-            continue
-        own = {tag_key(tag): value for tag, value in charge.tags.items()}
-        key = finder.fixed.get(field) or next((own[tag] for tag in wanted if own.get(tag)), charge.service)
-        # A bill's days are in UTC, and stay so, or its last hours would move into the next month.
-        last = max(charge.start, charge.end - timedelta(microseconds=1))
-        rows.append(CostRow(charge.start.date(), last.date(), amount, charge.currency, key=key and key[:_LONGEST_NAME]))
-    notes = []
-    if models:
-        left_out = " and ".join(money(amount, currency) for currency, amount in models.items())
-        notes.append(
-            f"{left_out} of model use is left out, because the inference line counts it from spans. "
-            "`spanledger reconcile` compares the two, and --keep-model-use loads it anyway."
-        )
-    columns = {"from": "ChargePeriodStart", "to": "ChargePeriodEnd", field: f"the tag {' or '.join(tags)}"}
-    return CostFile(rows, columns | {"amount": finder.mapped.get("amount", "BilledCost")}, notes)
 
 
 class _BadCellError(Exception):
@@ -142,7 +106,10 @@ class _Reader:
         self._columns = finder.find(table)
         self._notes: list[str] = []
         self._lines: list[int] = []
+        self._total_lines: list[int] = []
         self._cells: dict[str, list[Cell]] = {field: [] for field in self._columns.positions}
+        self._first_rows: list[Sequence[Cell]] = []
+        _refuse_scaled(table.title, "the title")
         self._take_cells(dated="date" not in finder.fixed and "from" not in finder.fixed)
         self._cells |= {field: [value] * len(self._lines) for field, value in finder.fixed.items()}
         self._faults: dict[tuple[int, str], str] = {}
@@ -176,9 +143,13 @@ class _Reader:
             raise refuse(
                 [f"{self._table.place(line, positions.get(field))}: {cause}" for (line, field), cause in faults]
             )
-        if rows and rows[-1].key and _TOTAL.fullmatch(simplified(rows[-1].key)) and _is_sum(rows):
-            self._notes.append(f"{self._table.place(self._lines[-1]).capitalize()} is a total, and is left out.")
-            rows.pop()
+        if totals := set(totals_among(rows)):
+            self._total_lines += (self._lines[position] for position in totals)
+            rows = [row for position, row in enumerate(rows) if position not in totals]
+        for line in sorted(self._total_lines)[:_TOTALS_NAMED]:
+            self._notes.append(f"{self._table.place(line).capitalize()} is a total, and is left out.")
+        if (more := len(self._total_lines) - _TOTALS_NAMED) > 0:
+            self._notes.append(f"So are {more:,} more.")
         return CostFile(rows, {field: self._table.header[at] for field, at in positions.items()}, self._notes)
 
     def _take_cells(self, dated: bool) -> None:
@@ -191,20 +162,26 @@ class _Reader:
             if undated and self._is_no_cost(line, cells, dated):
                 continue
             self._lines.append(line)
+            if len(self._first_rows) < _FIRST_ROWS:
+                self._first_rows.append(cells)
             for append, position in appends:
                 append(cells[position])
 
     def _is_no_cost(self, line: int, cells: Sequence[Cell], dated: bool) -> bool:
         """Whether a row with no date is a total, or the units below the header."""
         first_words = [word for cell in cells for word in str(cell).split()[:1]] if dated else []
-        if any(_TOTAL.fullmatch(simplified(word)) for word in (*cells, *first_words)):
-            if len(self._notes) < 5:
-                self._notes.append(f"{self._table.place(line).capitalize()} is a total, and is left out.")
+        key_at = self._columns.positions.get(self._key_field) if dated else None
+        if any(map(is_total_word, (*cells, *first_words))) or (key_at is not None and names_a_total(cells[key_at])):
+            self._total_lines.append(line)
             return True
         if line != self._table.header_line + 1 or any(char.isdigit() for cell in cells for char in str(cell)):
             return False
         for field, position in self._columns.positions.items():
-            if currency := KNOWN_CURRENCIES.get(tidy(cells[position]).upper().strip("()[]").split("/")[0]):
+            unit, place = tidy(cells[position]).strip("()[]"), self._table.place(line, position)
+            _refuse_scaled(unit, place)
+            if field in MINUTES_IN and MINUTES_IN.get(unit.lower(), MINUTES_IN[field]) != MINUTES_IN[field]:
+                raise BadInputError(f"{place}: the heading says {field}, and this says {unit}: make them agree")
+            if currency := KNOWN_CURRENCIES.get(unit.upper().split("/")[0]):
                 self._columns.currencies[field] = currency
         self._notes.append(f"{self._table.place(line).capitalize()} has no figures, and is left out.")
         return True
@@ -259,7 +236,7 @@ class _Reader:
     ) -> CostRow:
         if start and end:
             day = start[0], end[1]
-            if not timedelta() <= end[1] - start[0] <= _LONGEST_RANGE:
+            if not timedelta() <= end[1] - start[0] <= LONGEST_RANGE:
                 raise _BadCellError("to", f"{end[1]} is not in the ten years from the row's start, {start[0]}")
         elif start and not day and "to" not in self._cells:
             day = start
@@ -285,21 +262,31 @@ class _Reader:
             named.add(in_header)
         given = self._options.currency and currency_code(self._options.currency, "--currency")
         usual = self._settings.currency and self._settings.currency.upper()
-        if "$" in named:
-            named.remove("$")
-            if named.isdisjoint(DOLLAR_CURRENCIES):
-                named.add(next(code for code in (given, usual, USD) if code in DOLLAR_CURRENCIES))
+        for sign in named.intersection(SHARED_SIGNS):
+            named.remove(sign)
+            if named.isdisjoint(codes := SHARED_SIGNS[sign]):
+                if (meant := next((code for code in (given, usual, USD) if code in codes), None)) is None:
+                    raise _BadCellError(field, f"{sign} could be {' or '.join(sorted(codes))}: give --currency")
+                named.add(meant)
         if len(named) > 1:
             raise _BadCellError(field, f"the row is in both {' and '.join(sorted(named))}: see --set currency=CODE")
         if named or given:
             return named.pop() if named else str(given)
         if "currency" in self._cells:
             raise _BadCellError("currency", "the currency is empty: fill it in, or give --currency")
-        if formatted := currencies_in_formats(self._table.number_formats):
-            if len(formatted) > 1 or "¥" in formatted:
-                raise _BadCellError(field, f"cells are formatted in {' and '.join(sorted(formatted))}: give --currency")
-            self._notes.append("The currency is taken from the cells' format. --currency sets another.")
-            return self._settle_currency(field, formatted.pop(), None)
+        for number, cells in enumerate(zip(*self._first_rows, strict=True), 1):
+            held = {KNOWN_CURRENCIES.get(tidy(cell)) for cell in cells}
+            if None not in held and held - {usual or USD, "$"} and number - 1 not in self._columns.positions.values():
+                raise _BadCellError(field, f"column {number} holds currencies: give --column currency={number}")
+        for where, lead, shown in (
+            ("the title", "the title names", currencies_in_title(self._table.title)),
+            ("the cells' format", "cells are formatted in", currencies_in_formats(self._table.number_formats)),
+        ):
+            if len(shown) > 1:
+                raise _BadCellError(field, f"{lead} {' and '.join(sorted(shown))}: give --currency")
+            if shown:
+                self._notes.append(f"The currency is taken from {where}. --currency sets another.")
+                return self._settle_currency(field, shown.pop(), None)
         heading = simplified(self._table.header[at]) if (at := self._columns.positions.get(field)) is not None else ""
         if not usual and ("," in self._marks.values() or heading.startswith(_NOT_ENGLISH)):
             raise _BadCellError(field, "no currency is named, and the file does not look like dollars: give --currency")
@@ -307,16 +294,17 @@ class _Reader:
         return usual or USD
 
 
-def _is_sum(rows: Sequence[CostRow]) -> bool:
-    return len(rows) > 1 and rows[-1].amount == sum(row.amount or ZERO for row in rows[:-1])
+def _refuse_scaled(text: str, place: str) -> None:
+    if scale := SCALED.search(tidy(text)):
+        raise BadInputError(f"{place}: {scale[0]!r} says that amounts are scaled. Write them in whole units")
 
 
 def _name(cell: Cell) -> str | None:
     text = format(cell, "f") if isinstance(cell, Decimal) else cell
     if not (text.isascii() and text.isprintable()):
         text = " ".join(unicodedata.normalize("NFC", _ESCAPES.sub("", text)).split())
-    if len(text) > _LONGEST_NAME:
-        raise ValueError(f"it is longer than the limit of {_LONGEST_NAME} characters")
+    if len(text) > LONGEST_NAME:
+        raise ValueError(f"it is longer than the limit of {LONGEST_NAME} characters")
     return text.strip() or None
 
 
