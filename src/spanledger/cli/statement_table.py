@@ -1,12 +1,13 @@
 """A statement for the terminal: the five lines, the rows, any adjustments, and what the figures leave out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 
 from spanledger.cli.output import print_table, say
-from spanledger.model.costs import LINES, Line, money
+from spanledger.model.costs import LINES, money
 from spanledger.model.money import ZERO
 from spanledger.reports.statement.shapes import Figures, Row, Statement, figures_of, total_of
+from spanledger.reports.statement.wording import is_partial, per_task_text
 
 _UNALLOCATED_SHOWN = 5
 
@@ -51,7 +52,7 @@ def _print_lines(statement: Statement) -> None:
             if line == "inference" and amount and statement.inference_status == "estimate"
             else line
         )
-        text = _line_amount(amount, currency, _is_partial(statement, line))
+        text = _line_amount(amount, currency, is_partial(statement, line))
         rows.append(
             [
                 name,
@@ -60,7 +61,7 @@ def _print_lines(statement: Statement) -> None:
                 *beside(amount, before.lines[line] if before else None),
             ]
         )
-    partial = any(_is_partial(statement, line) for line in LINES)
+    partial = any(is_partial(statement, line) for line in LINES)
     total = _line_amount(statement.total, currency, partial)
     footer = ["total", total, "", *beside(statement.total, before.total if before else None)]
     header = ["line", statement.month, "share", *([before.month, "change"] if before else [])]
@@ -77,21 +78,8 @@ def _print_lines(statement: Statement) -> None:
             ),
         ):
             if cost is not None:
-                then = f", against {_each(earlier, currency)} the month before" if earlier is not None else ""
-                say(f"Cost per {noun}: {_each(cost, currency)} over {count:,}{then}.")
-
-
-def _is_partial(statement: Statement, line: Line) -> bool:
-    left_out = statement.left_out
-    if line == "inference":
-        calls = (
-            left_out.unpriced_calls,
-            left_out.unknown_usage_calls,
-            left_out.lower_bound_calls,
-            left_out.sampled_calls,
-        )
-        return statement.inference_status == "estimate" and any(calls)
-    return line in left_out.minutes_without_rate or (line == "review" and left_out.runs_awaiting_review > 0)
+                then = f", against {per_task_text(earlier, currency)} the month before" if earlier is not None else ""
+                say(f"Cost per {noun}: {'≥ ' * partial}{per_task_text(cost, currency)} over {count:,}{then}.")
 
 
 def _print_rows(statement: Statement, limit: int | None) -> None:
@@ -99,14 +87,12 @@ def _print_rows(statement: Statement, limit: int | None) -> None:
     lines = [line for line in LINES if statement.lines[line] is not None]
     compared = before is not None and before.total is not None
 
-    def cells(row: Figures) -> list[str]:
-        amounts = [
-            _amount(getattr(row, name), currency, "unknown" if row.calls_left_out else "") for name in (*lines, "total")
-        ]
-        if row.calls_left_out and row.total is not None:
-            amounts[-1] = f"≥ {amounts[-1]}"
+    def cells(row: Figures, partial: Collection[str] = ()) -> list[str]:
+        partial = partial or (["inference"] if row.calls_left_out else [])
+        marked = {*partial, "total"} if partial else ()
+        amounts = [_line_amount(getattr(row, name), currency, name in marked, "") for name in (*lines, "total")]
         earlier = [_amount(row.previous_total, currency, "")] if compared else []
-        costs = [_each(row.cost_per_task, currency), _each(row.cost_per_successful_task, currency)]
+        costs = [per_task_text(row.cost_per_task, currency), per_task_text(row.cost_per_successful_task, currency)]
         return [*amounts, *earlier, f"{row.tasks:,}" if row.tasks else "", *costs]
 
     whole = Figures(
@@ -121,7 +107,16 @@ def _print_rows(statement: Statement, limit: int | None) -> None:
     earlier = [before.month] if before and compared else []
     header = [*statement.by, *lines, "total", *earlier, "tasks", "per task", "per success"]
     rows = [[*names, *cells(figures)] for names, figures in _shortened(statement.rows, statement.by, limit)]
-    print_table(header, rows, left=len(statement.by), footer=[*_padded("total", statement.by), *cells(whole)])
+    if compared and (ended := _previous_of_ended(statement)):
+        rows.append([*_padded(f"(only in {earlier[0]})", statement.by), *cells(Figures(previous_total=ended))])
+    footer = cells(whole, [line for line in LINES if is_partial(statement, line)])
+    print_table(header, rows, left=len(statement.by), footer=[*_padded("total", statement.by), *footer])
+
+
+def _previous_of_ended(statement: Statement) -> Decimal:
+    """What the groups that have no row now cost the month before, so that its column adds up."""
+    shown = total_of(figures_of(row).previous_total for row in statement.rows)
+    return ((statement.previous and statement.previous.total) or ZERO) - (shown or ZERO)
 
 
 def _print_adjustments(statement: Statement, limit: int | None) -> None:
@@ -151,7 +146,8 @@ def _shortened(rows: Sequence[Row], by: Sequence[str], limit: int | None) -> lis
     named = [([row[name] or "(none)" for name in by], figures_of(row)) for row in rows]
     groups = [each for each in named if each[1].kind == "group"]
     if limit is not None and len(groups) > limit + 1:
-        rest, others = [figures for _, figures in groups[limit:]], Figures()
+        rest = [figures for _, figures in groups[limit:]]
+        others = Figures(calls_left_out=sum(figures.calls_left_out for figures in rest))
         for name in (*LINES, "total", "previous_total"):
             setattr(others, name, total_of(getattr(figures, name) for figures in rest))
         groups[limit:] = [(_padded(f"({len(rest):,} more)", by), others)]
@@ -166,16 +162,11 @@ def _amount(amount: Decimal | None, currency: str, otherwise: str) -> str:
     return otherwise if amount is None else money(amount, currency)
 
 
-def _line_amount(amount: Decimal | None, currency: str, partial: bool) -> str:
+def _line_amount(amount: Decimal | None, currency: str, partial: bool, otherwise: str = "no data") -> str:
     if amount is None:
-        return "unknown" if partial else "no data"
+        return "unknown" if partial else otherwise
     return ("≥ " if partial else "") + money(amount, currency)
 
 
 def _signed(amount: Decimal | None, currency: str) -> str:
     return "" if amount is None else ("+" if amount > 0 else "") + money(amount, currency)
-
-
-def _each(amount: Decimal | None, currency: str) -> str:
-    """Cents from 1 up, and three significant digits below."""
-    return "" if amount is None else money(round(amount, max(2, 2 - amount.adjusted()) if amount else 2), currency)

@@ -204,7 +204,9 @@ def _notes(statement: Statement, tasks: TaskCounts) -> Iterator[str]:
     if statement.booked:
         yield f"Inference includes {money(statement.booked, statement.currency)} booked from providers' bills."
     if statement.inference_status == "reconciled":
-        yield "Inference is reconciled: it equals the providers' bills."
+        yield "Inference is reconciled: model calls cost what the providers' bills say."
+        if statement.time_zone != "UTC":
+            yield "Bills go by UTC days, so calls in the hours between the two midnights are on another month's bill."
     else:
         if statement.lines["inference"] is not None:
             yield "Inference is an estimate until every provider's bill is booked: see `spanledger reconcile`."
