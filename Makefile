@@ -7,7 +7,10 @@ ADK_TOOLS := anthropic hypothesis opentelemetry-exporter-prometheus pytest
 .venv-adk-2.10/.installed: ADK := google-adk==2.10.*
 .venv-adk/.installed: ADK := google-adk
 
-.PHONY: demo test test-semantic test-adk e2e lint bench
+# The first leaves the ledger of ten million spans that others read.
+BENCHMARKS ?= ledger interfaces statement analysis pages audit sdk hosted
+
+.PHONY: demo test test-semantic test-adk e2e lint bench faults
 
 demo: .venv/.installed
 	@$(BIN)/spanledger demo
@@ -32,8 +35,10 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/.installed-dev
-	$(BIN)/python -m benchmarks.ledger
-	$(BIN)/python -m benchmarks.sdk
+	missed=0; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || missed=1; done; exit $$missed
+
+faults: .venv/.installed-dev
+	FAULTS=long $(BIN)/pytest -v tests/faults
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

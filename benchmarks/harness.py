@@ -134,7 +134,7 @@ def one_span() -> bytes:
 def spanledger_server(data: Path, *options: str):
     port = free_port()
     command = [*SPANLEDGER, "serve", "--data", str(data), "--port", str(port), "--grpc-port", "0", *options]
-    return launched(command, port, one_span(), PROTOBUF)
+    return launched(command, port, one_span(), PROTOBUF, stderr=subprocess.DEVNULL)
 
 
 @dataclass
