@@ -87,3 +87,9 @@ def test_a_hosted_agent_that_succeeds_after_a_failed_attempt_counts(books):
     hosted = agent(values=usage(1000, 100))
     send(books, hosted, chat(**NO_USAGE, parent=hosted, failed=True))
     assert calls_and_input(books) == (1, 1000)
+
+
+def test_a_span_pairs_with_only_one_of_another_emitters(books):
+    send(books, chat(seconds=3), scope="framework")
+    send(books, chat(after=0.1, seconds=2, trace=3), chat(after=0.2, seconds=2, trace=4))
+    assert calls_and_input(books) == (2, 18400)

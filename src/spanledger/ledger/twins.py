@@ -225,7 +225,9 @@ def _pair_off(ones: list[Node], others: list[Node], twins: Twins, *, hits_only: 
         return _pair_off(others, ones, twins, hits_only=hits_only)
 
     def lacks(node: Node, emitter: str) -> bool:
-        return node not in twins.sets or all(twin.span.origin.emitter != emitter for twin in twins.sets[node])
+        if node not in twins.sets:
+            return node.span.origin.emitter != emitter
+        return all(twin.span.origin.emitter != emitter for twin in twins.sets[node])
 
     left = _by_likeness(node for node in ones if lacks(node, other_emitter))
     right = _by_likeness(node for node in others if lacks(node, one_emitter)) if left else {}
