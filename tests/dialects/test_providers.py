@@ -63,3 +63,26 @@ def test_early_vercel_copies_anthropics_input_on_vertex():
         "ai.usage.cachedInputTokens": 400,
     }
     assert read(values, "ai").usage.input_tokens == 1400
+
+
+@pytest.mark.parametrize(("provider", "whole"), [("Anthropic", 1400), ("AwsBedrock", 1400), ("OpenAI", 1000)])
+def test_agno_copies_each_providers_input(provider, whole):
+    values = {
+        "openinference.span.kind": "LLM",
+        "llm.provider": provider,
+        "llm.token_count.prompt": 1000,
+        "llm.token_count.prompt_details.cache_read": 400,
+    }
+    assert read(values, "openinference.instrumentation.agno").usage.input_tokens == whole
+
+
+@pytest.mark.parametrize(("name", "role"), [("OpenAI._prepare_chat_with_tools", "other"), ("OpenAI.chat", "call")])
+def test_mlflow_marks_llamaindex_helpers_as_calls(name, role):
+    values = {"mlflow.spanType": '"LLM"', "mlflow.message.format": '"llamaindex"'}
+    assert read(values, "mlflow", name=name).role == role
+
+
+def test_an_image_without_usage_is_a_call_of_unknown_cost():
+    by_operation = read({"gen_ai.operation.name": "image", "gen_ai.request.model": "dall-e-3"}, "openlit.openai")
+    by_name = read({}, "logfire.openai", name="Image Generation with {request_data[model]!r}")
+    assert (by_operation.role, by_name.role) == ("call", "call")

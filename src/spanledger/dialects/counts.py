@@ -1,15 +1,11 @@
-"""Makes counts inclusive: input holds the cache reads and writes, and output holds the reasoning."""
-
-import re
+"""A span's usage, from all the counts that it reports."""
 
 from msgspec.structs import astuple, replace
 
 from spanledger.dialects.facts import Facts
+from spanledger.model.inclusive import inclusive
 from spanledger.model.usage import Usage
 
-# Whose totals hold tokens that an emitter may report nowhere else.
-_REASONING_APART = re.compile(r"gemini|grok|^gcp\.|^x_ai", re.IGNORECASE)
-_CACHE_APART = re.compile(r"claude|anthropic|bedrock|amazon\.nova", re.IGNORECASE)
 _CACHED_MODALITIES = {"cache_read_audio_tokens": "input_audio_tokens", "cache_read_image_tokens": "input_image_tokens"}
 
 
@@ -35,49 +31,6 @@ def final_usage(facts: Facts) -> Usage | None:
     ):
         return _within_wholes(usage)
     return usage
-
-
-def inclusive(facts: Facts) -> Usage:
-    """What the dialect knows of its emitter comes first; then a total, or a part above its whole, tells."""
-    usage = facts.usage
-    input_tokens, output_tokens, reasoning = usage.input_tokens, usage.output_tokens, usage.reasoning_tokens
-    cache = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
-    if cache and input_tokens is not None and (facts.cache_outside_input or cache > input_tokens):
-        input_tokens += cache
-        cache = 0
-    if reasoning:
-        output_tokens = output_tokens or 0
-        if facts.reasoning_in_output == "left out" or reasoning > output_tokens:
-            output_tokens += reasoning
-            reasoning = 0
-        elif facts.reasoning_in_output == "twice" and output_tokens >= 2 * reasoning:
-            output_tokens -= reasoning
-            reasoning = 0
-    if input_tokens != usage.input_tokens or output_tokens != usage.output_tokens:
-        usage = replace(usage, input_tokens=input_tokens, output_tokens=output_tokens)
-    if facts.total_tokens and (gap := facts.total_tokens - (input_tokens or 0) - (output_tokens or 0)) > 0:
-        return _close_gap(facts, usage, gap, cache, reasoning or 0)
-    return usage
-
-
-def _close_gap(facts: Facts, usage: Usage, gap: int, cache: int, reasoning: int) -> Usage:
-    """Place the tokens that only the total holds. `cache` and `reasoning` are the parts not added so far."""
-    input_tokens, output_tokens = usage.input_tokens, usage.output_tokens
-    if input_tokens is None:
-        return usage if output_tokens is None else replace(usage, input_tokens=max(gap, cache))
-    if output_tokens is None:
-        return replace(usage, output_tokens=gap)
-    if gap in (cache, reasoning, cache + reasoning):
-        to_output = 0 if gap == cache else reasoning
-        return replace(usage, input_tokens=input_tokens + gap - to_output, output_tokens=output_tokens + to_output)
-    who = f"{facts.provider} {facts.response_model or facts.request_model}"
-    if _CACHE_APART.search(who):
-        return replace(usage, input_tokens=input_tokens + gap)
-    if not _REASONING_APART.search(who):
-        return usage
-    if usage.reasoning_tokens:  # so the rest is the prompts of Gemini's own tools
-        return replace(usage, input_tokens=input_tokens + gap)
-    return replace(usage, output_tokens=output_tokens + gap, reasoning_tokens=gap)
 
 
 def _merge(usage: Usage, other: Usage) -> Usage:

@@ -15,7 +15,8 @@ def _by_word(table: dict[T, str]) -> dict[str, T]:
 _OPERATIONS: dict[Kind, str] = {
     "call": """chat generate_content text_completion completion acompletion atext_completion responses aresponses
         chat.completions chat.streaming_completions text.completions
-        anthropic_messages agenerate_content generate_content_stream agenerate_content_stream""",
+        anthropic_messages agenerate_content generate_content_stream agenerate_content_stream
+        image image_generation aimage_generation speech_to_text text_to_speech transcription atranscription""",
     "embedding": "embeddings embedding aembedding",
     "tool": "execute_tool call_mcp_tool",
     "retrieval": "retrieval retrieve",
@@ -40,7 +41,8 @@ KINDS = _by_word(_KINDS)
 
 _PROVIDERS: dict[str | None, str] = {
     "anthropic": "anthropic",
-    "aws.bedrock": "aws bedrock aws_bedrock amazon_bedrock bedrock_converse amazon_bedrock_converse anthropic_bedrock",
+    "aws.bedrock": """aws bedrock aws_bedrock awsbedrock amazon_bedrock bedrock_converse amazon_bedrock_converse
+        anthropic_bedrock""",
     "azure.ai.inference": "azure.ai.inference az.ai.inference azure_ai azure_ai_inference",
     "azure.ai.openai": "azure az.ai.openai azure_openai azureopenai azure_text",
     "cohere": "cohere cohere_chat",

@@ -7,10 +7,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from spanledger.dialects import values
-from spanledger.dialects.counts import inclusive
 from spanledger.dialects.facts import Facts
 from spanledger.dialects.usage_objects import adopt, read_usage_object
 from spanledger.dialects.values import dig
+from spanledger.model.inclusive import inclusive
+from spanledger.model.usage_objects import count_searches
 
 _IDENTIFIER = re.compile(r"(?=\D*\d)[\w.:/@=+-]+")
 
@@ -58,7 +59,8 @@ def _add_response(facts: Facts, reply: _Reply) -> None:
     if found is None or not _fits(facts, found, model):
         return
     if b"_search_call" in (output := bytes(reply.output)):
-        _count_searches(found, _OUTPUT.decode(output))
+        items = ((item.type, item.action) for item in _OUTPUT.decode(output))
+        found.usage.web_searches, found.usage.file_searches = count_searches(items)
     found.tier = found.tier or values.tier(reply.service_tier)
     adopt(facts, found)
     facts.response_id = facts.response_id or values.response_id(_identifier(reply.id or reply.response_id))
@@ -78,13 +80,6 @@ def _fits(facts: Facts, found: Facts, model: str | None) -> bool:
 
 def _identifier(value: object) -> str | None:
     return value if isinstance(value, str) and _IDENTIFIER.fullmatch(value) else None
-
-
-def _count_searches(found: Facts, items: list[_OutputItem]) -> None:
-    """OpenAI bills searches but does not count them in its usage. Opening a page that was found is free."""
-    kinds = [item.type for item in items if dig(item.action, "type") in (None, "search")]
-    found.usage.web_searches = kinds.count("web_search_call") or None
-    found.usage.file_searches = kinds.count("file_search_call") or None
 
 
 def _langchain_response(result: _Reply) -> _Reply:

@@ -13,6 +13,8 @@ _BY_NAME = {
         *("invoke_agent", "invoke_workflow", "create_agent", "plan", "fetch_response"),
     )
 }
+# LlamaIndex marks every method of a model or an embedder as LLM or EMBEDDING. These only prepare or pass on a request.
+_LLAMAINDEX_HELPERS = ("prepare_", "predict", "structured_", "stream_structured", "with_tools", "get_tool_calls")
 
 
 def infer_role(facts: Facts, span: RawSpan) -> Kind:
@@ -37,6 +39,12 @@ def named_after(span: RawSpan, role: Kind) -> str | None:
     """The conventions name a span `{operation} {name}`."""
     operation, _, rest = span.name.partition(" ")
     return short_name(rest) if _BY_NAME.get(operation) == role and " " not in rest else None
+
+
+def skip_llamaindex_helper(facts: Facts, span: RawSpan) -> None:
+    has_usage = facts.usage.input_tokens is not None or facts.other_counts
+    if facts.is_call and not has_usage and any(word in span.name for word in _LLAMAINDEX_HELPERS):
+        facts.kind = "other"
 
 
 def name_from_span(facts: Facts, span: RawSpan) -> None:

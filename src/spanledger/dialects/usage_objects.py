@@ -1,8 +1,8 @@
 """The usage objects that many emitters copy into an attribute as JSON."""
 
 from spanledger.dialects import values
-from spanledger.dialects.counts import inclusive
 from spanledger.dialects.facts import Facts
+from spanledger.model.inclusive import inclusive
 from spanledger.model.span import Context
 from spanledger.model.usage_objects import parse_usage_object
 
@@ -35,5 +35,5 @@ def read_usage_object(document: object) -> Facts | None:
         tier=None if found.tier is None else values.tier(found.tier),
         fast=found.fast,
         cache_outside_input=found.cache_outside_input,
-        reasoning_in_output="left out" if found.reasoning_outside_output else None,
+        reasoning_in_output=found.reasoning_in_output,
     )

@@ -38,6 +38,7 @@ DIALECT = Dialect(
         "output_image_tokens": usage_keys("image.output_tokens"),
         "cache_read_image_tokens": usage_keys("image.cache_read.input_tokens"),
         "web_searches": usage_keys("server_tool_use.web_search_requests", "web_search_requests"),
+        "file_searches": ("openai.usage.file_search_requests",),
         "stated_usd": usage_keys("cost.amount", "cost"),
         "foreign_currency": usage_keys("cost.currency"),
         "tool": ("gen_ai.tool.name",),

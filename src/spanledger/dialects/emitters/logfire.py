@@ -13,6 +13,7 @@ _CALLS = (
     "Completion with ",
     "Responses API",
     "Message with ",
+    "Image Generation with ",
     _STREAM_LOG,
 )
 

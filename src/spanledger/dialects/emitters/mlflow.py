@@ -2,7 +2,7 @@
 
 from spanledger.dialects.facts import Dialect, Facts
 from spanledger.dialects.replies import add_reply
-from spanledger.dialects.roles import name_from_span
+from spanledger.dialects.roles import name_from_span, skip_llamaindex_helper
 from spanledger.dialects.usage_objects import add_usage_object
 from spanledger.dialects.values import dig, name, parse_json
 from spanledger.otlp import RawScope, RawSpan
@@ -13,6 +13,8 @@ def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
         facts.role = "other"
     name_from_span(facts, span)
     add_usage_object(facts, parse_json(span.get("mlflow.chat.tokenUsage")))
+    if name(span.get("mlflow.message.format")) == "llamaindex":
+        skip_llamaindex_helper(facts, span)
     if not facts.is_call:
         return
     add_reply(facts, span.get("mlflow.spanOutputs"))

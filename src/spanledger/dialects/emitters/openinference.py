@@ -2,21 +2,23 @@
 
 from spanledger.dialects.facts import Dialect, Facts
 from spanledger.dialects.replies import add_reply
+from spanledger.dialects.roles import skip_llamaindex_helper
 from spanledger.dialects.values import dig, name, parse_json, short_name
 from spanledger.otlp import RawScope, RawSpan
 
 _COUNT = "llm.token_count."
-# LlamaIndex marks every method of a model or an embedder as LLM or EMBEDDING. These only prepare or pass on a request.
-_LLAMAINDEX_HELPERS = ("prepare_", "predict", "structured_", "stream_structured", "with_tools", "get_tool_calls")
 
 
 def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
     library = scope.name.rpartition("instrumentation")[2][1:].replace("-", "_")
     if library == "langchain":
         _refine_langchain(facts, span)
-    elif library == "llama_index" and facts.is_call and facts.usage.input_tokens is None:
-        if any(word in span.name for word in _LLAMAINDEX_HELPERS):
-            facts.kind = "other"
+    elif library == "llama_index":
+        skip_llamaindex_helper(facts, span)
+    elif library == "agno":  # which copies each provider's counts
+        facts.cache_outside_input = facts.provider in ("anthropic", "aws.bedrock") or (
+            facts.provider == "gcp.vertex_ai" and "claude" in (facts.request_model or "")
+        )
     elif library == "bedrock":
         facts.provider = "aws.bedrock"
         # It adds the cache to the input for Converse and for Claude, but not for Nova's own format.
