@@ -82,3 +82,7 @@ def test_the_demo_reports_and_exits_outside_a_terminal(data):
     printed = run("demo").stdout
     assert all(text in printed for text in ("recon-agent", "prompt version 18", "spanledger serve"))
     assert not list(data.iterdir())
+
+
+def test_an_argument_in_another_encoding_is_bad_input():
+    assert "not UTF-8" in run("report", "--where", "agent=caf\udce9", status=2).stderr

@@ -109,3 +109,9 @@ def test_a_limit_keeps_the_costliest_rows_and_the_whole_total(books):
 def test_small_sums_keep_their_digits(books):
     send(books, chat("gpt-4o-mini", 1, 0))
     assert b'"cost_usd":"0.00000015"' in encode_json(report(books))
+
+
+def test_an_offset_may_lose_its_plus_sign_in_a_url(books):
+    send(books, chat(at="2026-12-15T12:00:00Z"))
+    assert report(books, since="2026-12-15T12:30:00 01:00").total.calls == 1
+    assert report(books, since="2026-12-15 12:30").total.calls == 0

@@ -3,6 +3,7 @@
 import logging
 import sys
 from importlib import import_module
+from pathlib import Path
 from pkgutil import iter_modules
 from typing import Annotated, Any
 
@@ -48,10 +49,20 @@ def _root(
     """The books for AI agents: every model call counted once, and priced on its own date."""
 
 
+def _check_text(arguments: list[str]) -> None:
+    for argument in arguments:
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            if not Path(argument).exists():  # a file's name may be any bytes
+                raise BadInputError(f"{argument[:80]!r} is not UTF-8 text: check the terminal's encoding") from None
+
+
 def main() -> None:
     tune_for_bulk_work()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     try:
+        _check_text(sys.argv[1:])
         app(prog_name="spanledger")
     except SpanledgerError as error:
         from spanledger.cli.output import complain

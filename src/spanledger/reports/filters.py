@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import tzinfo
 from difflib import get_close_matches
 
 from msgspec import Struct
@@ -28,8 +29,8 @@ class Filter(Struct, kw_only=True, forbid_unknown_fields=True):
 
 def select(transaction: Transaction, settings: Settings, wanted: Filter) -> Selection:
     zone = time_zone(wanted.tz or settings.time_zone)
-    since = to_us(parse_moment(wanted.since, zone, "since")) if wanted.since else None
-    until = to_us(parse_moment(wanted.until, zone, "until")) if wanted.until else None
+    since = _moment_us(wanted.since, zone, "since") if wanted.since else None
+    until = _moment_us(wanted.until, zone, "until") if wanted.until else None
     if since is not None and until is not None and until <= since:
         raise BadInputError(f"until ({wanted.until}) is not included, so it must be after since ({wanted.since})")
     if len(wanted.where) > _MOST_TERMS:
@@ -41,6 +42,11 @@ def select(transaction: Transaction, settings: Settings, wanted: Filter) -> Sele
         values[dimension(transaction, parts[1], "where"), bool(parts[2])].append(parts[3].strip() or None)
     conditions = tuple(Condition(name, tuple(any_of), negated) for (name, negated), any_of in values.items())
     return Selection(since, until, conditions, zone=zone)
+
+
+def _moment_us(text: str, zone: tzinfo, what: str) -> int:
+    """In a URL, the plus sign of an offset arrives as a space."""
+    return to_us(parse_moment(re.sub(r"(:\d\d(?:\.\d+)?) (?=\d\d:\d\d$)", r"\1+", text), zone, what))
 
 
 def split_names(lists: Iterable[str]) -> list[str]:
