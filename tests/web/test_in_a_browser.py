@@ -14,7 +14,7 @@ from tests.support import agent, chat, request, run_json, send, tool
 from tests.web.reading import figure, section, table
 
 SECTIONS = [
-    *("/", "/explore?by=day,customer", "/agents", "/agent?name=recon-agent", "/runs", "/sessions", "/statement"),
+    *("/", "/explore?by=day,label.customer", "/agents", "/agent?name=recon-agent", "/runs", "/sessions", "/statement"),
     *("/statement/reconciliation", "/statement/files", "/audit", "/prices", "/prices/new", "/explore?where=nonsense"),
 ]
 HOSTILE = "<img src=x onerror=alert(1)>\"'</text></svg><script>alert(2)</script>{{7*7}}&x=1#"

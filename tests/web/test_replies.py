@@ -1,5 +1,9 @@
 """Access, bad input and odd ledgers, over plain HTTP."""
 
+import json
+import sqlite3
+from contextlib import closing
+from html import unescape
 from urllib.parse import urlencode
 
 import pytest
@@ -7,6 +11,7 @@ import pytest
 from spanledger.model.errors import BadInputError
 from spanledger.settings import load_settings
 from spanledger.web import ROUTES
+from tests.audit.records import record
 from tests.support import CASES, Server, agent, case_requests, chat, request, run
 from tests.web.reading import text
 
@@ -112,6 +117,13 @@ def test_the_period_before_is_as_long_and_must_be_whole(server):
     assert "No whole period before this one" in text(server.get("/?since=2026-10-15&through=2026-11-30"))
 
 
+def test_a_week_leads_to_its_runs_within_the_period(server):
+    server.post(request(*(chat(trace=day, at=f"2026-12-{day}T12:00:00Z") for day in (14, 16, 21))))
+    shown = server.get("/explore?by=week&since=2026-12-15&through=2026-12-31").data.decode()
+    link = "/runs?since=2026-12-15&until=2026-12-21"
+    assert link in unescape(shown) and "All runs 1 0 9,200" in text(server.get(link))
+
+
 def test_a_long_run_comes_in_pages(server):
     root = agent(seconds=1000)
     server.post(request(root, *(chat(input=1000 + n, parent=root, after=n) for n in range(450))))
@@ -135,3 +147,29 @@ def test_the_trace_viewers_link_must_be_a_web_address(data):
     (data / "spanledger.toml").write_text('[web]\ntrace_url = "javascript:alert({trace_id})"')
     with pytest.raises(BadInputError, match="trace_url must start with http"):
         load_settings(data)
+
+
+def test_an_edited_record_and_an_erased_one_say_so(server, data):
+    edited, erased = "R-1", "R-2"
+    records = [record(edited, decision="matched"), record(erased)]
+    assert server.post(json.dumps(records), "/api/records").status == 200
+    assert server.post(json.dumps({"record_ids": [erased], "reason": "asked"}), "/api/audit/erase").status == 200
+    with closing(sqlite3.connect(data / "audit.sqlite")) as file, file:
+        [(body,)] = file.execute("SELECT body FROM entries WHERE id = ?", [edited])
+        file.execute("UPDATE entries SET body = ? WHERE id = ?", [body.replace(b"matched", b"forgery"), edited])
+
+    shown = text(server.get(f"/audit/record?id={edited}"))
+    assert "fails its proof" in shown and "Unedited" not in shown and "forgery" not in shown
+    assert "Erased, with a tombstone" in text(server.get(f"/audit/record?id={erased}"))
+    assert "Proof failed" in text(server.get("/audit"))
+
+
+def test_a_closed_month_shows_what_came_later_apart(server):
+    server.post(request(chat(input=2_000_000, output=0)))
+    assert "see spanledger reconcile ." in text(server.get("/statement?month=2026-12"))
+    run("statement", "close", "--month", "2026-12", "--early")
+    server.post(request(chat(input=1_000_000, output=0, trace=2)))
+    shown = text(server.get("/statement?month=2026-12"))
+    assert "Total, all in $2.00" in shown and "Inference +$1.00 The month with them $3.00" in shown
+    assert b"2026-12,USD," in server.get("/statement/download?month=2026-12&format=csv").data
+    assert server.get("/statement/download?month=2026-12&format=xlsx").data.startswith(b"PK")

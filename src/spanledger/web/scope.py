@@ -1,6 +1,8 @@
 """The period, time zone and filters of a page, as its URL gives them."""
 
-from collections.abc import Callable, Iterator
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -8,17 +10,25 @@ from functools import cache, wraps
 from typing import Any
 from zoneinfo import available_timezones
 
-from cachetools import TTLCache
-
 from spanledger.books import Books
 from spanledger.model.errors import BadInputError, NotFoundError
 from spanledger.model.keys import LABEL_PREFIX
-from spanledger.model.periods import EPOCH, Period, from_us, midnight, parse_moment, period_around, time_zone
+from spanledger.model.periods import (
+    EPOCH,
+    PERIODS,
+    Period,
+    from_us,
+    midnight,
+    parse_moment,
+    period_around,
+    time_zone,
+    to_us,
+)
 from spanledger.model.selection import DIMENSIONS
 from spanledger.reports.filters import Filter
 from spanledger.store.query import label_names, time_range
 from spanledger.web import wording
-from spanledger.web.visit import Reply, View, Visit, redirect
+from spanledger.web.visit import Reply, Value, View, Visit, redirect
 
 PRESETS = {
     "today": "Today",
@@ -95,7 +105,24 @@ class Scope:
         until = min(self.since, since + (now - self.since)) if self.since < now < self.until else self.since
         if since.date() < self.entries[0].date():
             return None
-        return Filter(**self.filter | {"since": since.isoformat(), "until": until.isoformat()})
+        return Filter(since=since.isoformat(), until=until.isoformat(), where=self.where, tz=str(self.zone))
+
+    def narrowed(self, names: Mapping[str, str | None]) -> dict[str, Value]:
+        """The fields of a link to one group. A step of time becomes the period, and other dimensions filters."""
+        where = [each for each in self.where if each.partition("=")[0] not in names]
+        fields: dict[str, Value] = {"where": where}
+        since, until = self.since, self.until
+        for key, name in names.items():
+            if step := next((period for period in PERIODS if period == key), None):
+                start, end = period_around(parse_moment(name or "", self.zone, key), step, self.zone)
+                since, until = max(since, start, key=to_us), min(until, end, key=to_us)
+                fields |= {"period": None, "through": None, "since": self._typed(since), "until": self._typed(until)}
+            else:
+                where.append(f"{key}={name or ''}")
+        return fields
+
+    def _typed(self, moment: datetime) -> str:
+        return str(moment.date()) if moment == midnight(moment, self.zone) else moment.isoformat()
 
     def _charted(self) -> tuple[datetime, datetime]:
         if self.until - self.since <= _LONG or self.entries is None:
@@ -125,7 +152,7 @@ def scope_of(visit: Visit) -> Scope:
     if given:
         until = given.get("until") or midnight(given.get("through", max(today, last, *given.values())), zone) + _DAY
         since = given.get("since") or min(first, until - _DAY)
-        if until <= since:
+        if to_us(until) <= to_us(since):
             raise BadInputError("the period ends before it starts")
     elif not visit.get("period") and (last < today - 29 * _DAY or first > today):
         since, until = last - 29 * _DAY, last + _DAY
@@ -167,15 +194,19 @@ def scoped(page: Callable[[Visit, Scope], View | Reply]) -> Callable[[Visit], Vi
 def dimensions(visit: Visit) -> list[str]:
     """To choose from. Finding the labels reads every entry, so a large ledger's are kept for a while."""
     known = visit.books.part(_open_known_labels)
-    labels = known.get("labels") if visit.is_large else None
-    if labels is None:
+    if not visit.is_large or time.monotonic() > known.good_until:
         with visit.books.reading() as transaction:
-            labels = known["labels"] = label_names(transaction)
-    return [*DIMENSIONS, *(LABEL_PREFIX + name for name in labels)]
+            known.names, known.good_until = label_names(transaction), time.monotonic() + _LABEL_SECONDS
+    return [*DIMENSIONS, *(LABEL_PREFIX + name for name in known.names)]
 
 
-def _open_known_labels(_: Books) -> AbstractContextManager[TTLCache[str, list[str]]]:
-    return nullcontext(TTLCache(1, _LABEL_SECONDS))
+class _KnownLabels:
+    names: Sequence[str] = ()
+    good_until = -math.inf
+
+
+def _open_known_labels(_: Books) -> AbstractContextManager[_KnownLabels]:
+    return nullcontext(_KnownLabels())
 
 
 @cache

@@ -118,12 +118,6 @@ class Visit:
         """To another page, with this one's period, time zone and filters."""
         return url(path, **{name: self.all(name) for name in SCOPE_FIELDS} | fields)
 
-    def narrowed(self, path: str, *conditions: str, **fields: Value) -> str:
-        """The same, with conditions that replace any on the same dimensions."""
-        keys = {condition.partition("=")[0] for condition in conditions}
-        kept = [each for each in self.all("where") if each.partition("=")[0] not in keys]
-        return self.link(path, where=[*kept, *conditions], **fields)
-
     def here(self, **changes: Value) -> str:
         fields: dict[str, Value] = {name: self.all(name) for name, _ in self.fields if name not in ("page", "whole")}
         return url(self.path, **fields | changes)

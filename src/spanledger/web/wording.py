@@ -27,7 +27,7 @@ def counted(count: int, noun: str) -> str:
 def short(value: float | Decimal) -> str:
     """For an axis, or a count whose digits do not matter."""
     for size, letter in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k")):
-        if abs(value) >= size:
+        if abs(float(value)) >= size:
             return f"{round(float(value) / size, 1):,g}{letter}"
     return plain(Decimal(f"{value:.4g}"))
 
@@ -73,7 +73,7 @@ def sentence(text: str) -> str:
 
 def prose(text: str) -> Markup:
     """A message that was written for the terminal too, with its commands set as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def cost(totals: Totals) -> str:

@@ -21,6 +21,7 @@ from spanledger.model.money import ZERO, dollars
 from spanledger.reports.reconcile import CAUSES
 from spanledger.reports.report import ReportQuery, build_report
 from spanledger.reports.statement.issuing import StatementQuery, build_statement
+from spanledger.reports.statement.wording import is_partial
 
 app = command_app()
 
@@ -78,7 +79,8 @@ def _print_findings(books: Books) -> None:
     _print_prompt_change(books)
     statement = build_statement(books, StatementQuery(month="last"))
     lines = ", ".join(f"{line} {money(amount, USD)}" for line, amount in statement.lines.items() if amount is not None)
-    say(f"\nAll in, {statement.month} cost {money(statement.total or ZERO, USD)}:", "bold")
+    at_least = "at least " * any(is_partial(statement, line) for line in statement.lines)
+    say(f"\nAll in, {statement.month} cost {at_least}{money(statement.total or ZERO, USD)}:", "bold")
     say(f"  {lines}")
     for bill in reconcile.latest.run(books, reconcile.PeriodQuery(statement.month)):
         amounts = {name: round(getattr(bill.total, cause), 2) for cause, name in CAUSES.items()}

@@ -57,10 +57,10 @@ def agent(visit: Visit, scope: Scope) -> View | Reply:
         "facets": _FACETS,
     }
     if visit.whole and history.total:
-        where = [each for each in scope.where if not each.startswith("agent=")] + [f"agent={name}"]
-        own = scope.filter | {"where": where}
+        own: dict[str, Any] = scope.filter | scope.narrowed({"agent": name})
         values["total"] = visit.ask(reports.report, ReportQuery(**own, by=[])).total
-        values["alerts"] = visit.ask(drift.drift, DriftQuery(**own | {"since": None})).alerts
+        open_then = DriftQuery(until=own["until"], where=own["where"], tz=own["tz"])
+        values["alerts"] = visit.ask(drift.drift, open_then).alerts
         values |= _comparison(visit, own, releases)
     return View("agent.html", values)
 

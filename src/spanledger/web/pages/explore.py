@@ -41,7 +41,7 @@ def explore(visit: Visit, scope: Scope) -> View:
         "measure": measure,
         "measures": MEASURES,
         "page": page,
-        "rows": [_row(visit, by, group, measure, largest) for group in page.items],
+        "rows": [_row(visit, scope, by, group, measure, largest) for group in page.items],
         "chart": step and groups and _chart(visit, scope, by, step, None if report.more_rows else groups, measure),
     }
     return View("explore.html", values)
@@ -72,14 +72,15 @@ def _grouping(visit: Visit) -> list[str]:
     return list(dict.fromkeys(names)) or ["agent"]
 
 
-def _row(visit: Visit, by: list[str], group: Group, measure: Measure, largest: charts.Number) -> dict[str, Any]:
+def _row(
+    visit: Visit, scope: Scope, by: list[str], group: Group, measure: Measure, largest: charts.Number
+) -> dict[str, Any]:
     names, totals = dict(zip(by, group[0], strict=True)), group[1]
-    conditions = [f"{key}={name or ''}" for key, name in names.items()]
     return {
         "names": [_name(key, name) for key, name in names.items()],
         "totals": totals,
         "share": round(100 * max(0, float(measure.value(totals)) / float(largest)), 2) if largest > 0 else 0,
-        "link": visit.link("/run", id=names["run"]) if "run" in names else visit.narrowed("/runs", *conditions),
+        "link": visit.link("/run", id=names["run"]) if "run" in names else visit.link("/runs", **scope.narrowed(names)),
     }
 
 
@@ -99,5 +100,5 @@ def _chart(
         groups = [(tuple(names[by.index(name)] for name in shown), totals) for names, totals in groups]
     chart = over_time(f"{measure.title} by {' and '.join(map(wording.dimension, shown))}", scope, step, groups, measure)
     if chart:
-        chart.links = {name: visit.narrowed("/runs", f"{step}={name}") for name in chart.steps}
+        chart.links = {name: visit.link("/runs", **scope.narrowed({step: name})) for name in chart.steps}
     return chart

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from spanledger.api.operation import Nothing
 from spanledger.api.operations import budgets, reports
@@ -50,7 +50,7 @@ def overview(visit: Visit, scope: Scope) -> View:
     groups, total = groups_of(report), report.total
     chart = over_time(f"Cost by {scope.step} and agent", scope, scope.step, groups, MEASURES["cost"])
     if chart:
-        chart.links = {name: visit.narrowed("/explore", f"{scope.step}={name}") for name in chart.steps}
+        chart.links = {name: visit.link("/explore", **scope.narrowed({scope.step: name})) for name in chart.steps}
     tasks = tasks_by_agent(visit, scope)
     agents = agent_rows(scope, regrouped(groups, 1), tasks)
     tokens = token_kinds(total.input_tokens, total.cache_read_tokens, total.cache_write_tokens, total.output_tokens)
@@ -97,9 +97,7 @@ def _outlook(visit: Visit, scope: Scope) -> dict[str, Any]:
     # With one day picked by a filter, no other day has anything to compare or project.
     lasting = [each for each in scope.where if each.partition("=")[0].strip("! ").lower() not in (*PERIODS, "date")]
     earlier = scope.before() if lasting == scope.where else None
-    before = earlier and visit.ask(
-        reports.report, ReportQuery(since=earlier.since, until=earlier.until, where=lasting, tz=earlier.tz, by=[])
-    )
+    before = earlier and visit.ask(reports.report, ReportQuery(**asdict(earlier), by=[]))
     alerts = visit.ask(budgets.alerts, Nothing())
     standings = alerts.budgets.budgets
     monthly = (each for each in standings if len(each.period) == len("2026-12") and set(each.where) == set(lasting))
