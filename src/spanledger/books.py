@@ -10,10 +10,10 @@ from spanledger.dialects import Reader
 from spanledger.ledger.expiry import expire_oldest
 from spanledger.ledger.forget import Forgetter
 from spanledger.ledger.intake import Intake
-from spanledger.ledger.price_file import PriceFile
 from spanledger.ledger.readers import Readers
 from spanledger.ledger.settler import Settler
 from spanledger.model.errors import BadInputError
+from spanledger.prices.price_file import PriceFile
 from spanledger.settings import load_settings
 from spanledger.store.database import Transaction
 from spanledger.store.store import Store

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 import spanledger
-from spanledger.dialects.counts import inclusive
 from spanledger.dialects.usage_objects import read_usage_object
+from spanledger.model.inclusive import inclusive
 from spanledger.sdk.responses import ReplyReader
 from tests.sdk.recording import HAIKU_REPLY, run_program
 
@@ -65,6 +65,7 @@ REPLIES = {
     "openai priority": (GPT, {"id": "r", "usage": OPENAI_CHAT, "service_tier": "priority"}, "0.0113"),
     "openai stream": (GPT, [CHUNK, CHUNK | {"usage": OPENAI_CHAT}], "0.00565"),
     "responses": (GPT, {"id": "r", "usage": OPENAI_RESPONSES, "metadata": {}, "output": [SEARCH]}, "0.01565"),
+    "file search": (GPT, {"id": "r", "usage": OPENAI_RESPONSES, "output": [{"type": "file_search_call"}]}, "0.00815"),
     "responses stream": (
         GPT,
         [
@@ -88,6 +89,11 @@ REPLIES = {
         "0.002015",
     ),
     "gemini": (FLASH, {"response_id": "r", "usage_metadata": GEMINI}, "0.00339"),
+    "gemini as openai, whose thinking is only in the total": (
+        FLASH,
+        {"id": "r", "usage": OPENAI_CHAT | {"completion_tokens": 100, "completion_tokens_details": None}},
+        "0.00339",
+    ),
     "gemini stream": (
         FLASH,
         [

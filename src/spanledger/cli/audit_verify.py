@@ -13,9 +13,10 @@ from spanledger.audit.notes import Checkpoint, VerifierKey
 from spanledger.audit.verdict import Outside, Verdict
 from spanledger.audit.verify import verify_log
 from spanledger.cli.main import EXIT_FINDING
-from spanledger.cli.options import As, Data, Format, connect, data_folder
+from spanledger.cli.options import As, Data, Format, connect
 from spanledger.cli.output import counted, print_csv, print_json, printable, say
 from spanledger.model.errors import BadInputError, SpanledgerError
+from spanledger.model.files import data_folder
 
 T = TypeVar("T")
 

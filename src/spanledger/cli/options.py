@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from platformdirs import user_data_path
 
 from spanledger.api.client import Client, FolderClient
 from spanledger.api.folder import Address
 from spanledger.books import Books
 from spanledger.model.errors import BadInputError
+from spanledger.model.files import data_folder
 
 TOKEN_VARIABLE = "SPANLEDGER_TOKEN"
 
@@ -46,10 +46,6 @@ Zone = Annotated[
 
 def command_app(**settings: Any) -> typer.Typer:
     return typer.Typer(add_completion=False, pretty_exceptions_enable=False, **settings)
-
-
-def data_folder(data: Path | None) -> Path:
-    return (data or Path(os.environ.get("SPANLEDGER_DATA") or user_data_path("spanledger"))).expanduser()
 
 
 @contextmanager

@@ -5,9 +5,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from spanledger.ledger.price_file import PriceFile
 from spanledger.ledger.settle import Settlement, count_batches, post
 from spanledger.model.errors import UnavailableError
+from spanledger.prices.price_file import PriceFile
 from spanledger.store import index
 from spanledger.store.store import Store
 

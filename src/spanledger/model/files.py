@@ -1,8 +1,14 @@
-"""Files that must survive a power cut."""
+"""Where the data folder is, and files that must survive a power cut."""
 
 import os
 import tempfile
 from pathlib import Path
+
+
+def data_folder(named: Path | None = None) -> Path:
+    from platformdirs import user_data_path
+
+    return (named or Path(os.environ.get("SPANLEDGER_DATA") or user_data_path("spanledger"))).expanduser()
 
 
 def write_durably(path: Path, content: bytes, mode: int = 0o600) -> None:

@@ -1,10 +1,10 @@
 """The usage objects of providers and frameworks, as JSON in a span or as a client library's own objects."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -77,7 +77,11 @@ class UsageObject(Struct, gc=False):
     cache_read_text_tokens: int | None
     # The provider's own habit, which holds only where there is no total to check against.
     cache_outside_input: bool = False
-    reasoning_outside_output: bool = False
+    reasoning_in_output: Literal["left out", "twice"] | None = None
+    # For the caller to fill in: they say where the tokens belong that only the total holds.
+    provider: str | None = None
+    request_model: str | None = None
+    response_model: str | None = None
 
 
 def parse_usage_object(document: Mapping[str, Any], count: Callable[[object], int | None]) -> UsageObject | None:
@@ -100,8 +104,18 @@ def parse_usage_object(document: Mapping[str, Any], count: Callable[[object], in
     found = UsageObject(usage, total, tier, speed == "fast", *text)
     if not total:
         found.cache_outside_input = "prompt_tokens" not in document and not _CACHE_APART.isdisjoint(document)
-        found.reasoning_outside_output = "thoughts_token_count" in document or "thoughtsTokenCount" in document
+        if "thoughts_token_count" in document or "thoughtsTokenCount" in document:
+            found.reasoning_in_output = "left out"
     return found
+
+
+def count_searches(output: Iterable[tuple[object, object]]) -> tuple[int | None, int | None]:
+    """The web and file searches among a response's output items, each given as its type and action.
+
+    OpenAI bills searches but does not count them in its usage. Opening a page that was found is free.
+    """
+    kinds = [kind for kind, action in output if fields_of(action).get("type") in (None, "search")]
+    return kinds.count("web_search_call") or None, kinds.count("file_search_call") or None
 
 
 def fields_of(value: object) -> Mapping[str, Any]:

@@ -72,8 +72,9 @@ class _Call:
     @guarded
     def settle(self) -> None:
         _unsettled.discard(self)
-        reply = self.reader.reply()
-        labels = {conventions.OPERATION_NAME: "generate_content", conventions.PROVIDER_NAME: _provider(self.model)}
+        provider = _provider(self.model)
+        reply = self.reader.reply(provider, self.model)
+        labels = {conventions.OPERATION_NAME: "generate_content", conventions.PROVIDER_NAME: provider}
         if model := self.model or reply.model:
             labels |= {conventions.REQUEST_MODEL: model, conventions.RESPONSE_MODEL: reply.model or model}
         self.meter.record(labels, reply, failed=self.failed, agent=self.agent)

@@ -169,7 +169,7 @@ class ModelCall(Operation):
         reader.is_embedding |= self.operation == "embeddings"
         if reader.error and not error_type:
             mark_failed(span, error_type := reader.error)
-        reply = reader.reply()
+        reply = reader.reply(self._labels[conventions.PROVIDER_NAME], self._labels[conventions.REQUEST_MODEL])
         labels = self._labels | {conventions.RESPONSE_MODEL: reply.model} if reply.model else self._labels
         if span.is_recording():
             span.set_attributes(_reply_attributes(reply, labels[conventions.PROVIDER_NAME]))

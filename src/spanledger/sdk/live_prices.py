@@ -1,13 +1,14 @@
 """The ledger's prices, loaded and kept fresh by a thread, so that no request waits for them."""
 
-import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from spanledger.model.errors import BadInputError
+from spanledger.model.files import data_folder
 from spanledger.prices import PriceBook
 from spanledger.prices.book import TABLE_NAME
+from spanledger.prices.price_file import PriceFile
 from spanledger.sdk.guard import guarded, log
 
 Priced = Callable[[PriceBook | None], None]  # None: the table is faulty, and list prices could be wrong
@@ -16,19 +17,13 @@ RELOAD_SECONDS = 2.0
 _LONGEST_WAIT_SECONDS = 10
 
 
-def default_table() -> Path:
-    from platformdirs import user_data_path
-
-    return Path(os.environ.get("SPANLEDGER_DATA") or user_data_path("spanledger")).expanduser() / TABLE_NAME
-
-
 class LivePrices:
     _thread: threading.Thread | None
 
     def __init__(self, path: Path | None = None) -> None:
         self._path = path
         self._book: PriceBook | None = None
-        self._version: object = ()
+        self._fault: str | None = None
         self._waiting: list[Priced] | None = []  # None once the first load is over
         self.forget_thread()
 
@@ -62,6 +57,7 @@ class LivePrices:
         """A forked child has none."""
         self._lock = threading.Lock()
         self._caught_up, self._stopping = threading.Event(), threading.Event()
+        self._file: PriceFile | None = None  # whose lock the parent's thread may have held
         self._thread = None
 
     def _watch(self) -> None:
@@ -77,19 +73,13 @@ class LivePrices:
 
     @guarded
     def _load_if_changed(self) -> None:
-        path = self._path = self._path or default_table()
         try:
-            status = path.stat()
-            version: object = (status.st_mtime_ns, status.st_size)
-        except OSError:
-            version = None
-        if version == self._version:
-            return
-        self._version = version
-        try:
-            book = PriceBook.load(path)
+            self._file = self._file or PriceFile(self._path or data_folder() / TABLE_NAME)
         except BadInputError as error:
-            log.error("%s: %s", "Keeping the earlier prices" if self._book else "Calls count as unpriced", error)
-        else:
-            log.debug("Prices are from %s and %s", book.catalogue, path)  # this loads the catalogue, too
+            if str(error) != self._fault:
+                log.error("%s: %s", "Keeping the earlier prices" if self._book else "Calls count as unpriced", error)
+            self._fault = str(error)
+            return
+        if (book := self._file.book()) is not self._book:
+            log.debug("Prices are from %s and %s", book.catalogue, self._file.path)  # this loads the catalogue, too
             self._book = book

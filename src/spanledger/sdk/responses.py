@@ -6,9 +6,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from spanledger.model.inclusive import inclusive
 from spanledger.model.model_names import MAX_NAME_LENGTH
 from spanledger.model.usage import Usage
-from spanledger.model.usage_objects import UsageObject, fields_of, parse_usage_object, word_of
+from spanledger.model.usage_objects import UsageObject, count_searches, fields_of, parse_usage_object, word_of
 from spanledger.prices.tiers import tier_name
 from spanledger.sdk.guard import text, warn_once
 
@@ -63,7 +64,7 @@ class ReplyReader:
         self.streamed = False
         self.is_embedding = False
         self._tier: object = None
-        self._searches = (0, 0)
+        self._searches: tuple[int | None, int | None] = (None, None)
 
     def read(self, response: object) -> None:
         fields = fields_of(response)
@@ -109,7 +110,8 @@ class ReplyReader:
         if usage is not None or not _BARE_USAGE.isdisjoint(fields):
             self.add_counts(fields if usage is None else fields_of(usage))
             if isinstance(output := get("output"), list):
-                self._searches = _count_searches(output)
+                items = map(fields_of, output)
+                self._searches = count_searches((item.get("type"), item.get("action")) for item in items)
 
     def add_counts(self, usage: Mapping[str, Any]) -> None:
         """A stream's counts are cumulative, and a later chunk may leave some out."""
@@ -118,13 +120,15 @@ class ReplyReader:
         else:
             self.counts = dict(usage)
 
-    def reply(self) -> Reply:
+    def reply(self, provider: str | None = None, request_model: str | None = None) -> Reply:
         reply = Reply(
             text(self.id, _MAX_ID_LENGTH) if self.id else None,
             text(self.model, MAX_NAME_LENGTH) if self.model else None,
         )
         try:
             found = parse_usage_object(self.counts, _count) if self.counts else None
+            if found is not None:
+                found.provider, found.request_model, found.response_model = provider, request_model, reply.model
             usage = self._billed(found) if found else None
         except _BadCountError as error:
             warn_once("A response's token count is %s, so its usage counts as unknown", error)
@@ -138,17 +142,17 @@ class ReplyReader:
 
     def _billed(self, found: UsageObject) -> Usage:
         found.cache_outside_input |= "inputTokens" in self.counts  # Bedrock's, whatever its total holds
-        usage = _inclusive(found)
+        usage = inclusive(found)
         for step in map(fields_of, self.counts.get("iterations") or ()):
             # Anthropic bills the summarising of a long context, and leaves it out of the totals.
             if step.get("type") == "compaction" and (extra := parse_usage_object(step, _count)):
-                for field, count in asdict(_inclusive(extra)).items():
+                for field, count in asdict(inclusive(extra)).items():
                     if count:
                         setattr(usage, field, (getattr(usage, field) or 0) + count)
         if self.is_embedding:
             usage.output_tokens = usage.output_tokens or 0
         web, files = self._searches
-        usage.web_searches, usage.file_searches = usage.web_searches or web or None, files or None
+        usage.web_searches, usage.file_searches = usage.web_searches or web, files
         return usage
 
 
@@ -159,32 +163,6 @@ def _id_in(fields: Mapping[str, Any]) -> object:
 
 def _aws_request_id(fields: Mapping[str, Any]) -> object:
     return fields_of(fields.get("ResponseMetadata")).get("RequestId")
-
-
-def _inclusive(found: UsageObject) -> Usage:
-    """A total says which parts the provider left out. Without one, its habit does."""
-    usage = found.usage
-    cache, reasoning = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0), usage.reasoning_tokens or 0
-    input_tokens, output_tokens = usage.input_tokens or 0, usage.output_tokens or 0
-    gap = found.total_tokens - input_tokens - output_tokens if found.total_tokens else None
-    apart = (
-        found.cache_outside_input or cache > input_tokens or (gap != reasoning and gap in (cache, cache + reasoning))
-    )
-    if cache and apart and usage.input_tokens is not None:
-        usage.input_tokens += cache
-        gap = gap and gap - cache
-    if reasoning and (found.reasoning_outside_output or reasoning > output_tokens or gap == reasoning):
-        usage.output_tokens = output_tokens + reasoning
-    elif usage.output_tokens is None and gap is not None and gap >= 0:
-        usage.output_tokens = gap
-    return usage
-
-
-def _count_searches(output: list[object]) -> tuple[int, int]:
-    """OpenAI bills searches but does not count them in its usage. Opening a page that was found is free."""
-    items = [item for item in map(fields_of, output) if fields_of(item.get("action")).get("type") in (None, "search")]
-    kinds = [item.get("type") for item in items]
-    return kinds.count("web_search_call"), kinds.count("file_search_call")
 
 
 class _BadCountError(Exception):

@@ -4,9 +4,10 @@ from typing import Annotated
 import typer
 
 from spanledger.api.operations import backup as operations
-from spanledger.cli.options import Data, Url, command_app, connect, data_folder
+from spanledger.cli.options import Data, Url, command_app, connect
 from spanledger.cli.output import errors, say
 from spanledger.model.errors import BadInputError
+from spanledger.model.files import data_folder
 
 app = command_app()
 

@@ -11,12 +11,13 @@ from spanledger.api.client import Client
 from spanledger.api.operation import encode_json
 from spanledger.api.operations import hosted
 from spanledger.cli.main import EXIT_BAD_INPUT, EXIT_FINDING, EXIT_UNAVAILABLE
-from spanledger.cli.options import As, Data, Format, Url, command_app, connect, data_folder
+from spanledger.cli.options import As, Data, Format, Url, command_app, connect
 from spanledger.cli.output import complain, counted, errors, print_csv, print_json, print_table, printable, say
 from spanledger.cli.session_tree import print_content, print_session, total_cost
 from spanledger.cli.session_watch import Watcher
 from spanledger.cli.signals import stop_signal
 from spanledger.model.errors import BadInputError, NotFoundError, SpanledgerError, UnavailableError
+from spanledger.model.files import data_folder
 from spanledger.reports.sessions import SessionReport, SessionsQuery, Who, describe_difference
 from spanledger.settings import load_settings
 from spanledger.settings.hosted import OpenAISettings

@@ -4,8 +4,9 @@ from typing import Annotated
 import typer
 
 from spanledger import backup
-from spanledger.cli.options import Data, command_app, data_folder
+from spanledger.cli.options import Data, command_app
 from spanledger.cli.output import say
+from spanledger.model.files import data_folder
 
 app = command_app()
 

@@ -4,10 +4,11 @@ from typing import Annotated
 import typer
 
 from spanledger.cli.logs import log_as_server
-from spanledger.cli.options import TOKEN_VARIABLE, Data, command_app, data_folder
+from spanledger.cli.options import TOKEN_VARIABLE, Data, command_app
 from spanledger.cli.output import say
 from spanledger.cli.signals import stop_signal
 from spanledger.model.errors import BadInputError
+from spanledger.model.files import data_folder
 
 app = command_app()
 

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 from spanledger.model.errors import BadInputError
-from spanledger.prices import PriceBook
+from spanledger.prices.book import PriceBook
 
 log = logging.getLogger(__name__)
 
