@@ -11,6 +11,7 @@ from spanledger.books import Books
 from spanledger.server.access import Gate, Guard
 from spanledger.server.api_routes import api_routes
 from spanledger.server.bodies import Bodies
+from spanledger.server.metrics import metrics_route
 from spanledger.server.otlp_http import otlp_routes
 from spanledger.server.pages import page_routes
 from spanledger.server.responses import failure
@@ -22,6 +23,7 @@ def build_app(books: Books, gate: Gate) -> ASGIApp:
 
     bodies = Bodies()
     routes = [*otlp_routes(books.intake, bodies), *api_routes(books, bodies), Route("/healthz", health)]
+    routes.append(metrics_route(books))
     app = Starlette(routes=[*routes, *page_routes(books, bodies)], exception_handlers={HTTPException: _no_route})
     app.router.redirect_slashes = False
     return Guard(app, gate)

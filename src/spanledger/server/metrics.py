@@ -1,0 +1,196 @@
+"""`/metrics`: what the ledger holds, and how the server is doing.
+
+The ledger's figures are gauges. Late spans and repricing lower them or move them to another agent, and Prometheus would
+take a counter that falls for a restart, and count all of it again.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing, suppress
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from spanledger.books import Books
+from spanledger.ledger import intake
+from spanledger.model.errors import UnavailableError
+from spanledger.model.selection import Selection
+from spanledger.store.database import Transaction
+from spanledger.store.index import settled_batch
+from spanledger.store.query import aggregate
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+log = logging.getLogger(__name__)
+
+PREFIX = "spanledger_ledger_"
+LABELS = ("provider", "model", "agent", "service")
+OTHER = "(other)"
+MOST_GROUPS, MOST_MODELS = 500, 200
+
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_SETTLING_SECONDS = 1.0  # the longest wait for spans that were acknowledged before the scrape
+_ANSWER_SECONDS = 3.0  # then the earlier figures are given; Prometheus gives up after ten
+_SLOW_SECONDS = 0.5  # a slower reading is followed by a rest, so that scrapes never take the machine
+_REST_FACTOR, _LONGEST_REST_SECONDS = 10, 60
+
+_FIGURES = {
+    "cost_usd": "What the priced calls and tools cost, in US dollars.",
+    "input_tokens": "Input tokens, cache reads and writes included.",
+    "cache_read_tokens": "The input tokens that were read from a prompt cache.",
+    "cache_write_tokens": "The input tokens that were written to a prompt cache.",
+    "output_tokens": "Output tokens, reasoning included.",
+    "reasoning_tokens": "The output tokens that were spent on reasoning.",
+    "calls": "Model calls answered without error.",
+    "failed_calls": "Model calls that ended in an error.",
+    "unpriced_calls": "Calls that the cost leaves out for want of a price.",
+    "unknown_usage_calls": "Calls that the cost and the tokens leave out for want of counts.",
+    "gateway_cache_hits": "Calls that a gateway answered from its cache.",
+    "response_cache_hits": "Hits in applications' response caches.",
+    "response_cache_misses": "Misses in applications' response caches.",
+    "response_cache_saved_usd": "What response caches and gateways' caches saved, in US dollars.",
+}
+_MEASURES = (*_FIGURES, "priced_entries")
+_TALLIES = (
+    (intake.REJECTED, "spans_refused", "reason", "Spans that could not be kept."),
+    (intake.REPAIRED, "spans_repaired", "reason", "Spans that were kept without a bad field."),
+    (intake.DROPPED, "signals_dropped", "signal", "Metric points and log records, which are not kept."),
+)
+
+Figures = dict[str, int | Decimal]
+Groups = dict[tuple[str, ...], Figures]  # by the values of LABELS
+
+
+def metrics_route(books: Books) -> Route:
+    def scrape(request: Request) -> Response:
+        return Response(exposition(books), media_type=_CONTENT_TYPE)
+
+    return Route("/metrics", scrape)
+
+
+def exposition(books: Books) -> bytes:
+    from prometheus_client import generate_latest
+
+    return generate_latest(books.part(_collector))
+
+
+def _collector(books: Books) -> "closing[_Collector]":
+    return closing(_Collector(books))
+
+
+class _Collector:
+    """Reads the ledger on a thread of its own, once for all the scrapes under way, so that health never waits long."""
+
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._thread = ThreadPoolExecutor(1, "metrics")
+        self._starting = threading.Lock()
+        self._reading: Future[None] | None = None
+        self._resting_until = 0.0
+        self._latest: tuple[Groups, float] = {}, 0.0  # and its Unix time
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def collect(self) -> Iterator["Metric"]:
+        with self._starting:
+            if self._reading is None or (self._reading.done() and time.monotonic() >= self._resting_until):
+                self._reading = self._thread.submit(self._read)
+            reading = self._reading
+        wait([reading], _ANSWER_SECONDS)
+        groups, read_at = self._latest
+        yield from _ledger_families(groups)
+        yield from _health_families(self._books, read_at)
+
+    def _read(self) -> None:
+        try:
+            self._let_settle()
+            began = time.monotonic()
+            with self._books.store.database.transaction() as transaction:
+                self._latest = _read_groups(transaction), time.time()
+        except Exception as error:
+            log.warning("/metrics keeps its earlier figures: %s", error)
+            return
+        if (seconds := time.monotonic() - began) > _SLOW_SECONDS:
+            self._resting_until = time.monotonic() + min(seconds * _REST_FACTOR, _LONGEST_REST_SECONDS)
+
+    def _let_settle(self) -> None:
+        """Unlike `Books.reading`, this gives up."""
+        store, settler = self._books.store, self._books.settler
+        target, deadline = store.journal.last_batch(), time.monotonic() + _SETTLING_SECONDS
+        while settler.fault is None and time.monotonic() < deadline:
+            with store.database.transaction() as transaction:
+                if settled_batch(transaction) >= target:
+                    return
+            time.sleep(0.05)
+
+
+def _read_groups(transaction: Transaction) -> Groups:
+    """The costliest groups by name. The rest go under their model, and past those under no name, so sums hold."""
+    groups: Groups = {}
+    for labels, most in (LABELS, MOST_GROUPS), (LABELS[:2], MOST_MODELS), ((), 1):
+        width = len(labels)
+        rows = aggregate(transaction, Selection(), labels, _MEASURES, costliest=most + 1, having=_MEASURES)
+        shown: Groups = {}
+        for names, figures in groups.items():
+            _add(shown, names[:width], figures)
+        for row in rows[:most]:
+            names = tuple(name or "" for name in row[:width])
+            before = shown.get(names, {})
+            rest = {name: value - before.get(name, 0) for name, value in zip(_MEASURES, row[width:], strict=True)}
+            if any(rest.values()):
+                _add(groups, names + (OTHER,) * (len(LABELS) - width), rest)
+        if len(rows) <= most:
+            break
+    return groups
+
+
+def _add(groups: Groups, names: tuple[str, ...], figures: Figures) -> None:
+    before = groups.get(names, {})
+    groups[names] = {name: before.get(name, 0) + value for name, value in figures.items()}
+
+
+def _ledger_families(groups: Groups) -> Iterator["Metric"]:
+    from prometheus_client.core import GaugeMetricFamily
+
+    for measure, meaning in _FIGURES.items():
+        family = GaugeMetricFamily(PREFIX + measure, meaning, labels=LABELS)
+        for names, figures in groups.items():
+            if not _is_unknown(measure, figures):
+                family.add_metric(names, float(figures[measure]))
+        yield family
+
+
+def _is_unknown(measure: str, figures: Figures) -> bool:
+    """Then there is no series, since a zero would say that the calls were free."""
+    if measure == "cost_usd":
+        return not figures["priced_entries"] and bool(figures["unpriced_calls"] or figures["unknown_usage_calls"])
+    return measure.endswith("_tokens") and not figures[measure] and bool(figures["unknown_usage_calls"])
+
+
+def _health_families(books: Books, read_at: float) -> Iterator["Metric"]:
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+    for name, meaning, value in (
+        ("unsettled_spans", "Spans that are on disk and not yet in the figures.", books.settler.backlog),
+        ("settling_held_up", "1 while settling fails.", books.settler.fault is not None),
+        ("price_table_faulty", "1 while prices.toml is faulty and an earlier one is in use.", bool(books.prices.fault)),
+        ("read_timestamp_seconds", "When the figures were read from the ledger; 0 for never.", read_at),
+    ):
+        yield GaugeMetricFamily(PREFIX + name, meaning, value)
+    with suppress(UnavailableError):  # the gauges above matter most when the disk fails
+        tallies = books.store.journal.tallies()
+        accepted = sum(tallies.get(intake.ACCEPTED, {}).values())
+        yield CounterMetricFamily(PREFIX + "spans_accepted", "Spans that were kept, repeats included.", accepted)
+        for topic, name, label, meaning in _TALLIES:
+            family = CounterMetricFamily(PREFIX + name, meaning, labels=[label])
+            for cause, count in tallies.get(topic, {}).items():
+                family.add_metric([cause], count)
+            yield family
