@@ -214,3 +214,13 @@ def test_every_grouping_adds_up_to_the_same_total(tmp_path, runs, costs, currenc
                 assert all(sum(row[line] or 0 for line in LINES) == (row["total"] or 0) for row in result.rows)
             if live:
                 assert all(abs(results[0].lines[line] - exact) <= D("0.00501") for line, exact in expected.items())
+
+
+@pytest.mark.parametrize("most_agents", [200, 0])
+def test_agents_costs_reach_a_label_by_calls_else_by_invocations(books, monkeypatch, most_agents):
+    monkeypatch.setattr("spanledger.reports.statement.drafting.MOST_AGENTS", most_agents)
+    runs = [("a", "x", 2), ("a", "y", 1), ("o'b", "y", 1), ("o'b", "z", 0), ("idle", "x", 0), ("idle", "z", 0)]
+    for trace, (name, customer, calls) in enumerate(runs, 1):
+        work(books, name, calls, trace=trace, values={"com.acme.label.customer": customer})
+    load(books, "engineering", "date,agent,amount", "2026-12,a,100", "2026-12,O'B,-7", "2026-12,idle,10")
+    assert column(statement(books, "customer"), "engineering") == {"x": D("71.67"), "y": D("26.33"), "z": 5}

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from decimal import ROUND_HALF_EVEN, Context, Decimal, localcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,14 +12,16 @@ from spanledger.books import Books
 from spanledger.model.costs import LINES, USD, FileLine, Line, money
 from spanledger.model.keys import LABEL_PREFIX
 from spanledger.model.money import ZERO, plain
+from spanledger.model.selection import Selection
 from spanledger.reports.statement.month import Month
 from spanledger.reports.statement.reviews import reviews_around, runs_awaiting_review, split_reviews
 from spanledger.reports.statement.shapes import Figures, LeftOut, Lines, Row, Statement, Unallocated, row_of, total_of
-from spanledger.reports.statement.splitting import CENT, Group, Names, Split, usage_by_key
+from spanledger.reports.statement.splitting import CENT, Group, Split, Users, Weighed, by_weight
 from spanledger.store.bookings import booked_between, estimated_providers, reconciled_days
 from spanledger.store.costs import summed_rows
 from spanledger.store.database import Transaction
 from spanledger.store.query import aggregate
+from spanledger.store.shares import MOST_AGENTS, sum_over_calls
 from spanledger.store.tasks import TaskCounts, count_tasks
 
 _EXACT = Context(prec=80, rounding=ROUND_HALF_EVEN)
@@ -125,29 +127,52 @@ class _Draft:
         booked = any(day.booked for day in reconciled_days(self._transaction, *times))
         return booked and not estimated_providers(self._transaction, *times)
 
-    def _shared(self, line: FileLine, users: Callable[[], Names]) -> Split:
+    def _shared(self, line: FileLine, users: Callable[[], Users]) -> Split:
         amounts: dict[str | None, Decimal] = defaultdict(Decimal)
         for row in summed_rows(self._transaction, line, self._month.first, self._month.last):
             if (amount := self._month.accrue(line, row)) is not None:
                 amounts[row.key] += amount
         split = Split()
         if amounts:
-            names = users()
-            for key, amount in amounts.items():
-                split.add(amount, names.usage(key), key)
+            users().share(amounts, split)
         return split
 
-    def _users_of(self, key: str) -> Names:
-        if key in self._keys:
-            rows = [(row[self._keys.index(key)], *row[len(self._keys) :]) for row in self._usage]
-        else:
-            rows = aggregate(self._transaction, self._month.selection(), [key, *self._by], self._weights)
-        return Names(usage_by_key(rows, len(self._by)))
+    def _users_of(self, key: str) -> Users:
+        """Weighed by each measure in turn, and then evenly."""
+        if key not in self._keys:
+            return self._users_in_ledger(key, self._month.selection(), self._weights)
+        at, start, usage = self._keys.index(key), len(self._keys), self._usage
+        end = start + len(self._by)
 
-    def _data_sources(self) -> Names:
+        def weighed(measure: int) -> list[Weighed]:
+            return [(row[at], *row[start:end], row[end + measure]) for row in usage]
+
+        def evenly() -> list[Weighed]:
+            return list(dict.fromkeys((row[at], *row[start:end], 1) for row in usage))
+
+        rules = [by_weight(partial(weighed, measure)) for measure in range(len(self._weights))]
+        return Users((row[at] for row in usage), [*rules, by_weight(evenly)])
+
+    def _data_sources(self) -> Users:
         retrievals = replace(self._month.selection(), kinds=("retrieval",))
-        rows = aggregate(self._transaction, retrievals, ["data_source", *self._by], ["retrievals"])
-        return Names(usage_by_key(rows, len(self._by)))
+        return self._users_in_ledger("data_source", retrievals, ["retrievals"])
+
+    def _users_in_ledger(self, key: str, selection: Selection, measures: Sequence[str]) -> Users:
+        query = partial(aggregate, self._transaction, selection)
+        totals = dict(query([key], measures[:1]))
+        rules = [partial(self._by_calls_in_store, totals)] if (key, measures[0]) == ("agent", "calls") else []
+        weighed = [by_weight(partial(query, [key, *self._by], [measure])) for measure in measures]
+        evenly = by_weight(lambda: [(*row, 1) for row in query([key, *self._by], [])])
+        return Users(totals, [*rules, *weighed, evenly])
+
+    def _by_calls_in_store(self, calls: dict[str, int], owed: dict[str, Decimal], parts: dict[Group, Decimal]) -> None:
+        """The same split as by weight, without a row for each agent and customer: those run to millions."""
+        agents = [agent for agent in owed if calls[agent]]
+        if 0 < len(agents) <= MOST_AGENTS:
+            scale = sum(abs(owed[agent]) for agent in agents) or 1
+            per_call = {agent: owed.pop(agent) / scale / calls[agent] for agent in agents}
+            for row in sum_over_calls(self._transaction, self._month.selection(), per_call, self._by):
+                parts[row[:-1]] += row[-1] * scale
 
     def _rows(
         self, lines: Lines, parts: dict[Line, dict[Group | None, Decimal]], tasks: dict[Group, TaskCounts]

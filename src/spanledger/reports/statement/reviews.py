@@ -11,7 +11,7 @@ from spanledger.books import Books
 from spanledger.model.costs import CostRow
 from spanledger.model.periods import from_us
 from spanledger.reports.statement.month import Month
-from spanledger.reports.statement.splitting import Names, Split, Usage, add_usage, folded
+from spanledger.reports.statement.splitting import Split, Usage, Users, add_usage, folded
 from spanledger.store.costs import single_rows
 from spanledger.store.database import Transaction
 from spanledger.store.reviewed import aggregate_among, escalated_runs, traces_of_records
@@ -83,7 +83,7 @@ def split_reviews(
     reviews: Iterable[CostRow],
     by: Sequence[str],
     measures: Sequence[str],
-    agents: Callable[[], Names],
+    agents: Callable[[], Users],
 ) -> Split:
     """Each goes to the run of its record or trace, else to its task, else to its agent."""
     first, last = month.first, month.last
@@ -111,8 +111,8 @@ def split_reviews(
             split.add(amount, (agent and work.get(folded(agent))) or _together(work))
         else:
             of_agents[agent] += amount
-    for agent, amount in of_agents.items():
-        split.add(amount, agents().usage(agent) if agent else None, agent)
+    if of_agents:
+        agents().share(of_agents, split)
     return split
 
 

@@ -2,14 +2,17 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import ROUND_FLOOR, ROUND_HALF_UP, Decimal
+from functools import cache
 from typing import Any
 
 from spanledger.model.money import ZERO
 
 Group = tuple[str | None, ...]
 Usage = dict[Group, Sequence[Any]]  # each group's measures, the one to split by first
+Weighed = tuple[Any, ...]  # a key, a group's dimensions and a weight
+Rule = Callable[[dict[str, Decimal], dict[Group, Decimal]], None]  # moves what it can from keys to groups
 
 CENT = Decimal("0.01")
 _NOISE = Decimal("1e-20")  # what division leaves behind must not decide a rounding
@@ -53,18 +56,14 @@ class Split:
             parts[None] = sum(self.unallocated.values(), ZERO).quantize(_NOISE)
         floors = {group: part.quantize(step, ROUND_FLOOR) + 0 for group, part in parts.items()}
         left = int((total - sum(floors.values())) / step)
-        for group in sorted(parts, key=lambda group: (floors[group] - parts[group], repr(group)))[:left]:
-            floors[group] += step
+        if left:
+            short = {group: part - floors[group] for group, part in parts.items()}
+            least = sorted(short.values())[-left]
+            raised = [group for group, rest in short.items() if rest > least]
+            tied = sorted((group for group, rest in short.items() if rest == least), key=repr)
+            for group in (raised + tied)[:left]:
+                floors[group] += step
         return total, floors
-
-
-def usage_by_key(rows: Iterable[Sequence[Any]], dimensions: int) -> dict[str, Usage]:
-    """From rows of a key, the groups' dimensions and the measures."""
-    found: dict[str, Usage] = defaultdict(dict)
-    for row in rows:
-        if row[0] is not None:
-            add_usage(found[row[0]], tuple(row[1 : dimensions + 1]), row[dimensions + 1 :])
-    return dict(found)
 
 
 def add_usage(usage: Usage, group: Group, measures: Sequence[Any]) -> None:
@@ -72,20 +71,49 @@ def add_usage(usage: Usage, group: Group, measures: Sequence[Any]) -> None:
     usage[group] = measures if known is None else [a + b for a, b in zip(known, measures, strict=True)]
 
 
-class Names:
-    """Finds a name as spans have it, else the only one that differs from it in nothing but case."""
+def by_weight(weighed: Callable[[], Sequence[Weighed]]) -> Rule:
+    """The rows are fetched only if they are needed."""
+    weighed = cache(weighed)
 
-    def __init__(self, usages: Mapping[str, Usage]) -> None:
-        self._usages = usages
+    def rule(owed: dict[str, Decimal], parts: dict[Group, Decimal]) -> None:
+        totals: dict[str, Any] = defaultdict(int)
+        for row in weighed():
+            totals[row[0]] += row[-1]
+        each = {key: owed.pop(key) / total for key, total in totals.items() if total and key in owed}
+        for row in weighed():
+            if row[-1] and row[0] in each:
+                parts[row[1:-1]] += each[row[0]] * row[-1]
+
+    return rule
+
+
+class Users:
+    """The groups that used each service, data source or agent. A key's amount goes by the first rule that can."""
+
+    def __init__(self, keys: Iterable[str | None], rules: Sequence[Rule]) -> None:
+        self._keys, self._rules = {key for key in keys if key is not None}, rules
         self._alike: dict[str, list[str]] = defaultdict(list)
-        for name in usages:
-            self._alike[folded(name)].append(name)
+        for key in self._keys:
+            self._alike[folded(key)].append(key)
 
-    def usage(self, name: str | None) -> Usage | None:
-        if name is None or name in self._usages:
-            return None if name is None else self._usages[name]
+    def share(self, amounts: Mapping[str | None, Decimal], split: Split) -> None:
+        owed: dict[str, Decimal] = defaultdict(Decimal)
+        for name, amount in amounts.items():
+            if (key := self._key_for(name)) is None:
+                split.add(amount, None, name)
+            else:
+                split.total = (split.total or ZERO) + amount
+                owed[key] += amount
+        for rule in self._rules:
+            if owed:
+                rule(owed, split.parts)
+
+    def _key_for(self, name: str | None) -> str | None:
+        """The name as spans have it, else the only one that differs from it in nothing but case."""
+        if name is None or name in self._keys:
+            return name
         alike = self._alike.get(folded(name), [])
-        return self._usages[alike[0]] if len(alike) == 1 else None
+        return alike[0] if len(alike) == 1 else None
 
 
 def folded(name: str) -> str:
