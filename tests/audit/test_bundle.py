@@ -147,3 +147,19 @@ def test_a_missing_file_is_a_fault(books, held, check):
         files = files_of(books, **query)
         for gone in files:
             assert f"{gone}: it is missing" in problems(check({name: files[name] for name in files if name != gone}))
+
+
+@pytest.mark.parametrize("query", [DECEMBER, {"record_ids": ["dec-1"]}])
+@pytest.mark.parametrize("name", ["./summary.html", "Summary.html", "proofs/../summary.html", "read me first.html"])
+def test_a_file_that_was_added_never_passes_as_checked(books, held, check, tmp_path, query, name):
+    files = files_of(books, **query)
+    assert [fault.problem for fault in check(files | {name: b"forged"}, held).faults] == [
+        f"the file {name!r} was added to the bundle, and nothing proves it"
+    ]
+    assert check(files, held).ok
+    with ZipFile(tmp_path / "bundle.zip") as bundle:
+        bundle.extractall(tmp_path / "unpacked")
+    (tmp_path / "unpacked" / "notes.txt").write_text("mine")
+    verdict = verify_bundle(tmp_path / "unpacked", held)
+    assert verdict.ok
+    assert "The folder's other files, which are no part of the bundle: notes.txt" in verdict.not_proved

@@ -1,6 +1,7 @@
 """Checking a bundle, with no server and no data folder."""
 
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -39,6 +40,8 @@ def verify_bundle(path: Path, outside: Outside) -> Verdict:
             manifest = json.decode(files.read(bundle.MANIFEST), type=Manifest)
             if head := check_signatures(verdict, manifest.handovers, files.read(bundle.CHECKPOINT).decode(), outside):
                 _Check(files, manifest, head, verdict).run(outside)
+                if verdict.ok:
+                    files.report_unchecked(verdict)
         except (ValueError, RuntimeError, OSError, EOFError, BadZipFile, zlib.error) as error:
             verdict.fail(f"the bundle is damaged: {files.current}: {error}")
     return conclude(verdict, outside)
@@ -47,11 +50,23 @@ def verify_bundle(path: Path, outside: Outside) -> Verdict:
 class _Files:
     def __init__(self, path: Path, archive: ZipFile | None) -> None:
         self._path, self._archive, self.current = path, archive, ""
-        if archive and len(set(archive.namelist())) < len(archive.namelist()):
-            raise BadZipFile("two of its files have one name, so that what you open may not be what is checked")
+        self._opened: set[str] = set()
+
+    def report_unchecked(self, verdict: Verdict) -> None:
+        """In an archive, a file such as `./summary.html` or `Summary.html` can replace a checked one on unpacking."""
+        if self._archive:
+            names = Counter(member.filename for member in self._archive.infolist() if not member.is_dir())
+            for name in names - Counter(self._opened):
+                verdict.fail(f"the file {name[:200]!r} was added to the bundle, and nothing proves it")
+        else:
+            found = (path.relative_to(self._path).as_posix() for path in self._path.rglob("*") if path.is_file())
+            if others := sorted(set(found) - self._opened):
+                listed = ", ".join(others[:10]) + ", ..." * (len(others) > 10)
+                verdict.not_proved.append(f"The folder's other files, which are no part of the bundle: {listed}")
 
     def open(self, name: str) -> IO[bytes]:
         self.current = name
+        self._opened.add(name)
         try:
             return self._archive.open(name) if self._archive else (self._path / name).open("rb")
         except (KeyError, FileNotFoundError):
