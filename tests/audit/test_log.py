@@ -226,3 +226,13 @@ def test_checkpoints_reach_a_folder_and_a_url_and_a_failure_is_tried_again(data,
         witness.shutdown()
     assert [note.split("\n")[1] for note in received] == ["1", "1", "2"]
     assert [path.read_text() for path in sorted((tmp_path / "kept").iterdir())] == received[1:]
+
+
+@pytest.mark.parametrize(("index", "was", "now"), [(1, '"minutes":6', '"minutes":9'), (0, "task-of-a", "task-of-b")])
+def test_an_edited_review_is_never_billed(books, index, was, now):
+    add(books, record("a"), amendment("a2", "a", humanReview=review("ann", 6)))
+    assert [each.minutes for each in reviews_between(books, None, None)] == [6]
+    edit = f"CAST(replace(CAST(body AS TEXT), '{was}', '{now}') AS BLOB)"
+    tamper(books.folder, f"UPDATE entries SET body = {edit} WHERE idx = {index}")
+    with pytest.raises(UnavailableError, match="a review in the audit log is damaged"):
+        reviews_between(books, None, None)

@@ -4,13 +4,14 @@ from decimal import Decimal
 
 from msgspec import Struct, json
 
+from spanledger.audit.entries import commitment
 from spanledger.audit.file import DamagedLogError
 from spanledger.audit.log import reading_log
 from spanledger.books import Books
 from spanledger.model.record import AgentId
 
 _STANDING_REVIEWS = """
-SELECT review.reviewed_us, entry.body, first.body
+SELECT review.reviewed_us, entry.envelope, entry.salt, entry.body, first.envelope, first.salt, first.body
 FROM search AS review
 JOIN entries AS entry ON entry.idx = review.idx
 LEFT JOIN entries AS first ON first.idx = review.amends
@@ -60,9 +61,16 @@ def reviews_between(books: Books, since_us: int | None, until_us: int | None) ->
             raise DamagedLogError("a review in the audit log is damaged. Run `spanledger audit verify`") from error
 
 
-def _review(time_us: int, body: bytes, first_body: bytes | None) -> Review:
-    entry = _decode(body)
-    first = entry if first_body is None else _decode(first_body)
+def _opened(envelope: bytes, salt: bytes, body: bytes) -> _Body:
+    """A proof for each would be too slow for a month's reviews, so an envelope that was forged too is for `verify`."""
+    if f'"commitment":"{commitment(salt, body)}"'.encode() not in envelope:
+        raise ValueError("its body was altered")
+    return _decode(body)
+
+
+def _review(time_us: int, *stored: bytes) -> Review:
+    entry = _opened(*stored[:3])
+    first = entry if stored[3] is None else _opened(*stored[3:])
     agent, spent = first.agent_id, entry.human_review
     if agent is None or spent is None:
         raise ValueError("the search table points at an entry without a review")
