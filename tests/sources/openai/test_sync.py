@@ -286,3 +286,13 @@ def test_a_later_sync_does_not_bring_back_a_forgotten_label(openai, sync, books)
     shown = session_report(books, session.id)
     assert "northwind" not in repr(shown) + repr(by(books, "customer"))
     assert (shown.session.labels["team"], shown.session.total.input_tokens, sync().fetched) == ("tax", 10_000, 0)
+
+
+def test_a_session_whose_traces_are_gone_costs_no_other_its_own(openai, sync, books):
+    gone, other = openai.session(), openai.session()
+    gone.turn(tokens())
+    other.export(other.turn(tokens(7000)), "gpt-5.4-nano")
+    openai.failures[f"{gone.id}/traces"] = [404]
+    [fault] = sync(concurrency=1).trace_faults
+    assert fault.startswith(f"the traces of session {gone.id}: not found")
+    assert by(books, "model") == {"gpt-5.4": 5000, "gpt-5.4-nano": 7000}

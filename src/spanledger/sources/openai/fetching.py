@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from spanledger.model.errors import BadInputError, TooLargeError, UnavailableError
+from spanledger.model.errors import BadInputError, NotFoundError, TooLargeError, UnavailableError
 from spanledger.otlp.hosted_exports import has_root_span, request_of_export
 from spanledger.sources.openai.client import AgentsApi, KeyRefusedError
 from spanledger.sources.openai.records import Due, Head, Item, Session
@@ -101,8 +101,12 @@ class Fetcher:
                     )
             except KeyRefusedError:
                 raise
-            except BadInputError:
-                self.export_refused, session.exports_traces = True, False
+            except BadInputError as error:
+                session.exports_traces = False
+                if isinstance(error, NotFoundError):  # it may have expired just now, which says nothing of the others
+                    fetched.trace_faults.append(str(error))
+                else:
+                    self.export_refused = True
                 return
             except UnavailableError as error:
                 fetched.trace_faults.append(str(error))
