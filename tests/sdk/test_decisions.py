@@ -156,3 +156,10 @@ def test_another_programs_200_is_no_receipt():
         threading.Thread(target=other.handle_request).start()
         with pytest.raises(BadInputError, match="is it a spanledger server"):
             deliver(lines(record("a")), f"http://127.0.0.1:{other.server_port}", None, None)
+
+
+def test_a_time_may_be_text_and_a_list_none(server):
+    call = """agent.decide("filed", evidence=None, checks=None, occurred_at="2026-12-07T10:14:03+01:00")"""
+    script = EXAMPLE.replace('agent.decide("filed")', call)
+    filed = subprocess.check_output([sys.executable, "-c", script, server.url], text=True).split()[1]
+    assert server.get(f"/api/audit/show?record_id={filed}").json()["occurred_at"] == "2026-12-07T09:14:03Z"

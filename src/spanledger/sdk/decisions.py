@@ -50,8 +50,8 @@ class Decides:
         self,
         decision: str,
         *,
-        evidence: Iterable[Mapping[str, Any]] = (),
-        checks: Iterable[Mapping[str, Any]] = (),
+        evidence: Iterable[Mapping[str, Any]] | None = None,
+        checks: Iterable[Mapping[str, Any]] | None = None,
         input: object = None,
         input_digest: str | None = None,
         human_review: Mapping[str, Any] | None = None,
@@ -60,7 +60,7 @@ class Decides:
         task: str | None = None,
         model: str | None = None,
         record_id: str | None = None,
-        occurred_at: datetime | None = None,
+        occurred_at: datetime | str | None = None,
     ) -> str:
         """Record a decision, and return its id once the ledger has committed it, or the outbox holds it.
 
@@ -76,7 +76,7 @@ class Decides:
         record = parse_record(
             {
                 "recordId": record_id or new_record_id(),
-                "occurredAt": (occurred_at or datetime.now(UTC)).isoformat().replace("+00:00", "Z"),
+                "occurredAt": _time_as_text(occurred_at or datetime.now(UTC)),
                 "agentId": {"name": facts.agent, "version": facts.version or None},
                 "modelId": model or facts.model or None,
                 "promptVersion": "/".join(filter(None, [facts.prompt, facts.prompt_version])) or None,
@@ -84,8 +84,8 @@ class Decides:
                 "decision": decision,
                 "actor": actor or (f"user:{facts.user}" if facts.user else f"service:{facts.service or facts.agent}"),
                 "inputDigest": input_digest if input is None else digest_of(input),
-                "evidence": _with_retrievals(list(evidence), facts.evidence),
-                "checks": list(checks),
+                "evidence": _with_retrievals(list(evidence or ()), facts.evidence),
+                "checks": list(checks or ()),
                 "humanReview": human_review and _with_time_as_text(human_review),
                 "retentionClass": retention_class,
                 "traceId": facts.trace_id if facts.trace_id and facts.trace_id.strip("0") else None,
@@ -139,6 +139,10 @@ def _with_retrievals(given: list[Mapping[str, Any]], retrieved: Sequence[Mapping
     named = {(str(item.get("source")), str(item.get("id"))) for item in given if isinstance(item, Mapping)}
     found = {(str(item.get("source")), str(item.get("id"))): item for item in retrieved}
     return given + [item for key, item in found.items() if key not in named]
+
+
+def _time_as_text(moment: object) -> object:
+    return moment.isoformat().replace("+00:00", "Z") if isinstance(moment, datetime) else moment
 
 
 def _with_time_as_text(review: Mapping[str, Any]) -> Mapping[str, Any]:
