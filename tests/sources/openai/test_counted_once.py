@@ -3,6 +3,7 @@
 import io
 import json
 import time
+from collections import defaultdict
 from decimal import Decimal
 from itertools import permutations
 from random import Random
@@ -12,12 +13,13 @@ from msgspec.structs import replace
 
 from spanledger.dialects import Reader
 from spanledger.ledger.counting import count_calls
+from spanledger.ledger.delivery import Delivery, Receipt
 from spanledger.otlp import read_requests
 from spanledger.reports.explain import explain_trace
 from spanledger.reports.sessions import SessionsQuery, list_sessions, session_report, who_ran
 from spanledger.sources.openai.records import Head, Item, Tokens, Turn
 from spanledger.sources.openai.records import Session as Record
-from spanledger.sources.openai.spans import spans_by_turn, trace_id_of
+from spanledger.sources.openai.spans import ORIGIN, spans_by_turn, trace_id_of
 from tests.ledger.test_any_order import counted_at_once, deliver, stored
 from tests.openai_stand_in import START, Session, tokens
 from tests.sources.openai.test_sync import by, nested
@@ -198,3 +200,22 @@ def test_a_span_that_names_only_the_session_at_another_time_is_known_by_its_coun
     send(books, agent(values={SESSION: session.id} | usage(5000, 900), after=3600))
     send(books, agent(values={SESSION: session.id} | usage(70, 7), after=7200, trace=2))
     assert report(books).total.input_tokens == 5070
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_expiry_between_any_two_requests_loses_and_doubles_nothing(books, seed):
+    random = Random(seed)
+    sessions = [spans_of_session(random, number) for number in range(8)]
+    requests = defaultdict(list)
+    for each in (each for own, _ in sessions for each in own):
+        requests[each.trace_id, each.hosted and each.hosted.revision if each.origin == ORIGIN else 0].append(each)
+    waiting = random.sample([*requests.values()] * 2, 2 * len(requests))
+    for start in range(0, len(waiting), 25):
+        books.intake.commit([Delivery(Receipt(), spans) for spans in waiting[start : start + 25]])
+        books.settler.catch_up()
+        books.expire_spans(time.time() + 1)
+    total = report(books).total
+    at_once = count_calls(each for spans in requests.values() for each in spans)
+    assert total.input_tokens == sum(tokens for _, tokens in sessions)
+    assert (total.calls, total.unknown_usage_calls) == (sum(entry.kind == "call" for entry in at_once), 0)
+    assert total.tool_calls == sum(entry.kind == "tool" for entry in at_once)
