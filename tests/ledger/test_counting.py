@@ -149,3 +149,24 @@ def test_a_very_deep_trace_settles(books):
 def test_totals_pass_32_bits(books):
     send(books, *(chat(input=10**8, output=10**7) for _ in range(50)))
     assert figures(books, "input_tokens", "cost_usd") == (5 * 10**9, Decimal(7500))
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "cost"),
+    [
+        (("global.anthropic.claude-haiku-4-5-20251001-v1:0", None), ("claude-haiku-4-5", "aws.bedrock"), "0.01075"),
+        (("gemini-2.5-pro", "gcp.vertex_ai"), ("gemini-2.5-pro", "gcp.gen_ai"), "0.0146"),
+    ],
+)
+def test_merged_twins_keep_the_region_and_the_seller(books, outer, inner, cost):
+    wrapper = chat(outer[0], values={"gen_ai.provider.name": outer[1]})
+    send(books, wrapper)
+    send(books, chat(inner[0], values={"gen_ai.provider.name": inner[1]}, parent=wrapper), scope="other")
+    assert figures(books, "calls", "cost_usd") == (1, Decimal(cost))
+
+
+def test_a_tools_client_and_server_report_one_use(books):
+    use = tool()
+    send(books, use)
+    send(books, tool(parent=use), service="tool-server")
+    assert figures(books, "tool_calls") == (1,)

@@ -1,5 +1,6 @@
 """Counting each call once. The result depends only on the set of spans, never on their order or batching."""
 
+import re
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -9,12 +10,16 @@ from msgspec.structs import astuple
 from spanledger.ledger.hosted import complete_entries, join_hosted
 from spanledger.ledger.rollups import RollUps, judge_rollups
 from spanledger.ledger.tree import Node, Trace, build_tree, inherit
-from spanledger.ledger.twins import Twins, in_order, join_same_response, join_twins
+from spanledger.ledger.twins import Twins, in_order, join_same_response, join_twins, model_of
 from spanledger.model.entry import Entry, Kind
+from spanledger.model.model_names import BEDROCK_REGION
 from spanledger.model.span import Span
 from spanledger.model.usage import Usage
+from spanledger.prices.providers import CLIENT_NAMES
 
 T = TypeVar("T")
+
+_REGION = re.compile(rf"{BEDROCK_REGION}\.")
 
 
 class Counting(Struct):
@@ -97,13 +102,13 @@ def home_of(twins: list[Node]) -> Node:
 
 
 def repeats_tool(node: Node) -> bool:
-    """A tool span directly inside another emitter's, for the same tool, is the same use."""
+    """A tool span directly inside another emitter's or service's, for the same tool, is the same use."""
     outer = node.parent.span if node.parent else None
     return (
         outer is not None
         and outer.role == "tool"
         and outer.tool == node.span.tool
-        and outer.origin.emitter != node.span.origin.emitter
+        and (outer.origin.emitter, outer.origin.service) != (node.span.origin.emitter, node.span.origin.service)
     )
 
 
@@ -163,7 +168,7 @@ def _merged_entry(twins: list[Node]) -> Entry:
     home = home_of(twins)
     ordered = sorted(twins, key=in_order)
     spans = sorted((node.span for node in reversed(ordered)), key=lambda span: not span.origin.provider_sdk)
-    named = min(spans, key=lambda span: (span.model is None, span.model_is_requested))
+    named = _best_named(spans)
     report = Span(
         "",
         0,
@@ -191,6 +196,15 @@ def _merged_entry(twins: list[Node]) -> Entry:
         if node.context is not home.context:
             entry.context = inherit(entry.context, node.context)
     return entry
+
+
+def _best_named(spans: list[Span]) -> Span:
+    """The span that names the model which answered. Of those that name it, one may know the region or the seller."""
+    named = min(spans, key=lambda span: (span.model is None, span.model_is_requested))
+    if all(span.model == named.model and span.provider == named.provider for span in spans):
+        return named
+    same = [named, *(span for span in spans if model_of(span) == model_of(named))]
+    return max(same, key=lambda s: (bool(_REGION.match(s.model or "")), s.provider not in (None, *CLIENT_NAMES)))
 
 
 def _merged_usage(spans: list[Span]) -> Usage | None:
