@@ -15,6 +15,7 @@ from spanledger.model.selection import Selection
 from spanledger.prices import lines_to_add
 from spanledger.reports.filters import Filter, dimension, select, split_names
 from spanledger.reports.totals import MEASURED, Totals, add_up, totals_of
+from spanledger.store.costliest import costliest_groups
 from spanledger.store.database import Transaction
 from spanledger.store.query import UNPRICED, aggregate
 
@@ -60,9 +61,7 @@ def build_report(books: Books, query: ReportQuery) -> Report:
     with books.reading() as transaction:
         selection = select(transaction, books.settings, query)
         by = [dimension(transaction, name, "by") for name in names]
-        rows = aggregate(
-            transaction, selection, by, MEASURED, costliest=query.limit and query.limit + 1, having=_EVENTS
-        )
+        rows = costliest_groups(transaction, selection, by, MEASURED, query.limit and query.limit + 1, _EVENTS)
         more_rows = query.limit is not None and len(rows) > query.limit
         total = add_up(aggregate(transaction, selection, [], MEASURED) if more_rows else rows)
         unpriced = unpriced_models(transaction, selection) if total.unpriced_calls else []
