@@ -1,9 +1,11 @@
 import asyncio
+import multiprocessing
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -42,6 +44,7 @@ def test_these_are_the_same_question(one, other):
         *[("what is 5!", "what is 5"), ("what is n!?", "what is n?"), ("git add .", "git add"), ("cd ..", "cd .")],
         *[("$5", "€5"), ("10:30", "1030"), ("we're", "were"), ("???", "!!!"), ("👍", "👎"), ("1 2", "12")],
         *[("订单在哪里", "发票在哪里"), ("мой", "мои"), ("かき", "かぎ"), ("कम", "काम"), ("ไม่", "ไม้"), ("año", "ano")],
+        *[("what is $?", "what is $!"), ("is .*? lazy", "is .* lazy"), ("explain ??", "explain ?"), ("5 !", "5")],
         ("tôi muốn bán", "tôi muốn bàn"),
     ],
 )
@@ -167,3 +170,24 @@ def test_tasks_share_a_call_and_its_error_but_not_a_cancellation():
 def test_an_answer_may_ask_the_same_question():
     cache = ResponseCache()
     assert cache.get("q", lambda: cache.get("q", lambda: "inner", scope="s"), scope="s") == "inner"
+
+
+def test_a_conversation_is_a_scope_as_it_stands():
+    cache, answers, history = ResponseCache(), count(), []
+    seen = []
+    for message in {"role": "user", "content": ["a"]}, SimpleNamespace(content="b"), None:
+        seen += [cache.get("q", answers.__next__, scope=("acme", history)) for _ in "12"]
+        history.append(message)
+    assert seen == [0, 0, 1, 1, 2, 2]
+
+
+def test_a_forked_child_does_not_wait_for_its_parent_s_threads():
+    cache, begun, done = ResponseCache(), threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(cache.get, "q", lambda: begun.set() or done.wait(), scope="s")
+        begun.wait()
+        child = multiprocessing.get_context("fork").Process(target=lambda: cache.get("q", str, scope="s"), daemon=True)
+        child.start()
+        child.join(20)
+        done.set()
+    assert child.exitcode == 0

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+from array import array
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -264,3 +265,83 @@ def test_usage_that_cannot_be_read_is_unknown_and_not_zero(telemetry, reply):
     assert telemetry.ledger().total.unknown_usage_calls == 1
     assert telemetry.total("spanledger.unpriced.calls", {"unpriced.reason": "no_usage"}) == 1
     assert telemetry.points("spanledger.cost.usd") == []
+
+
+def assert_costs(telemetry, calls, cost):
+    total = telemetry.ledger().total
+    assert (total.calls, total.cost_usd) == (calls, Decimal(cost))
+    assert telemetry.total("spanledger.cost.usd") == pytest.approx(float(cost), abs=1e-12)
+
+
+def test_batches_of_embeddings_in_one_block_all_count(telemetry):
+    with spanledger.model_call("openai", "text-embedding-3-small", operation="embeddings") as call:
+        for _ in range(3):
+            call.record(call.record({"object": "list", "usage": {"prompt_tokens": 1000, "total_tokens": 1000}}))
+    assert_costs(telemetry, 3, "0.00006")
+
+
+@pytest.mark.parametrize("name", ["openai stream", "responses stream", "anthropic stream", "gemini stream"])
+def test_two_streams_given_by_the_chunk_are_two_calls(telemetry, name):
+    model, chunks, cost = REPLIES[name]
+    chunks = [chunk | {"choices": [{}]} for chunk in chunks]
+    with spanledger.model_call(*model) as call:
+        for chunk in chunks + json.loads(json.dumps(chunks).replace('"r"', '"another"')):
+            call.record(chunk)
+    assert_costs(telemetry, 2, 2 * Decimal(cost))
+
+
+def test_a_response_after_a_stream_is_another_call(telemetry):
+    with spanledger.model_call(*HAIKU) as call:
+        list(call.record(iter(ANTHROPIC_EVENTS)))
+        call.record(HAIKU_REPLY)
+    assert_costs(telemetry, 2, "0.005565")
+
+
+def test_the_events_of_openai_s_stream_helper_are_read(telemetry):
+    events = [{"type": "content.delta"}, {"type": "chunk", "chunk": CHUNK | {"usage": OPENAI_CHAT}}]
+    with spanledger.model_call(*GPT) as call:
+        list(call.record(iter(events)))
+    assert_costs(telemetry, 1, "0.00565")
+
+
+def test_a_stream_that_is_begun_and_handed_on_counts_in_full_for_its_agent(telemetry):
+    with spanledger.agent("a"), spanledger.model_call(*HAIKU) as call:
+        stream = call.record(iter(ANTHROPIC_EVENTS))
+        next(stream)
+    list(stream)
+    assert_costs(telemetry, 1, "0.002015")
+    assert [point.sum for point in telemetry.points("gen_ai.invoke_agent.inference_calls")] == [1]
+
+
+def test_a_stream_keeps_its_type_and_both_ways_to_be_read(telemetry):
+    class Either:
+        def __iter__(self):
+            return iter(ANTHROPIC_EVENTS)
+
+        async def __aiter__(self):
+            for event in ANTHROPIC_EVENTS:
+                yield event
+
+    async def read():
+        with spanledger.model_call(*HAIKU) as call:
+            stream = call.record(Either())
+            assert isinstance(stream, Either)
+            return [event async for event in stream]
+
+    assert asyncio.run(read()) == ANTHROPIC_EVENTS
+    assert_costs(telemetry, 1, "0.002015")
+
+
+@pytest.mark.parametrize("value", [array("f", [0.5]), {1}, range(2), bytearray(b"x")])
+def test_what_is_no_stream_is_returned_as_it_is(telemetry, value):
+    assert spanledger.model_call(*GPT)(lambda: value)() is value
+
+
+def test_a_plain_function_that_returns_a_coroutine_is_recorded(telemetry):
+    async def create():
+        assert spanledger.current_agent().name == "a"
+        return HAIKU_REPLY
+
+    ask = spanledger.agent("a")(spanledger.model_call(*HAIKU)(lambda: create()))
+    assert asyncio.run(ask()) == HAIKU_REPLY
+    assert_costs(telemetry, 1, "0.00355")

@@ -4,11 +4,13 @@ import json
 import os
 import signal
 import socket
+import textwrap
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 import spanledger
 from tests.sdk.recording import run_program
@@ -68,9 +70,52 @@ def test_spans_are_flushed_at_exit(server):
 
 
 def test_spans_are_flushed_on_sigterm(server):
-    stop = "import signal; signal.raise_signal(signal.SIGTERM)"
+    stop = "    import signal; signal.raise_signal(signal.SIGTERM)"  # while the agent's span is still open
     run_with(CONFIGURE + RUN + stop, status=-signal.SIGTERM, SPANLEDGER_URL=server.url)
     assert_the_run_is_booked(server)
+
+
+def test_a_handler_that_calls_the_one_before_it_still_shuts_down_in_its_own_way():
+    own = """
+import signal
+before = signal.signal(signal.SIGTERM, lambda *given: callable(before) and before(*given))
+signal.raise_signal(signal.SIGTERM)
+print("drained")
+"""
+    assert run_with(CONFIGURE + own, **OFFLINE).stdout == "drained\n"
+
+
+def test_a_worker_process_reports_its_own_calls_and_not_its_parent_s(viewer):
+    program = """
+import multiprocessing
+def call(id):
+    with spanledger.model_call("anthropic", "claude-haiku-4-5") as call:
+        call.record(REPLY | {"id": id})
+call("msg_parent")
+worker = multiprocessing.get_context("fork").Process(target=call, args=["msg_child"])
+with spanledger.agent("recon-agent"):
+    worker.start()
+    worker.join()
+"""
+    assert run_with(CONFIGURE + program, OTEL_EXPORTER_OTLP_ENDPOINT=viewer.url).stderr == ""
+    spans = b"".join(body for path, _, body in viewer.requests if path == "/v1/traces")
+    assert [spans.count(text) for text in (b"msg_parent", b"msg_child", b"invoke_agent recon-agent")] == [1, 1, 1]
+    costs = [
+        point.as_double
+        for path, _, body in viewer.requests
+        if path == "/v1/metrics"
+        for scope in ExportMetricsServiceRequest.FromString(body).resource_metrics[0].scope_metrics
+        for metric in scope.metrics
+        if metric.name == "spanledger.cost.usd"
+        for point in metric.sum.data_points
+    ]
+    assert costs == [0.00355, 0.00355]
+
+
+def test_a_caller_that_does_not_sample_hides_no_call(viewer):
+    unsampled = f'with spanledger.continued_from({{"traceparent": "00-{"1" * 32}-{"2" * 16}-00"}}):'
+    run_with(CONFIGURE + unsampled + textwrap.indent(RUN, "    "), SPANLEDGER_URL=viewer.url)
+    assert b"msg_01" in b"".join(body for _, _, body in viewer.requests)
 
 
 def test_a_forked_child_reports_and_prices_its_calls(viewer):

@@ -2,7 +2,9 @@ import asyncio
 import hashlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from decimal import Decimal
+from itertools import zip_longest
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -271,3 +273,53 @@ def test_a_namespace_that_is_not_the_user_s_is_not_used(telemetry):
     with spanledger.agent("a", version="1"):
         pass
     assert telemetry.span("invoke_agent").attributes["app.agent.version"] == "1"
+
+
+def speak(name):
+    with spanledger.agent(name):
+        yield 1
+        yield 2
+
+
+def test_blocks_that_end_out_of_order_leave_no_run_behind(telemetry):
+    list(zip_longest(speak("one"), speak("other")))
+    assert spanledger.current_agent() is None
+
+
+def test_a_generator_dropped_during_another_run_does_not_disturb_it(telemetry):
+    paused = speak("dropped")
+    next(paused)
+    with spanledger.agent("later"):
+        paused.close()
+        haiku_call()
+    assert spanledger.current_agent() is None
+    assert calls_by_agent(telemetry) == {"later": 1}
+
+
+def test_a_block_may_end_in_another_context(telemetry, caplog):
+    paused = speak("served")
+    while copy_context().run(next, paused, None):  # as Starlette reads a plain generator
+        pass
+    assert (len(telemetry.spans()), caplog.text) == (1, "")
+
+
+def test_a_pool_takes_any_callable_within_a_run(telemetry):
+    class RemoteMethod:
+        def __getattr__(self, name):
+            return self
+
+        def __call__(self, **options):
+            return options
+
+    with spanledger.agent("a"), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(RemoteMethod(), function=1, bound=2).result() == {"function": 1, "bound": 2}
+
+
+def test_carry_binds_a_coroutine_function_too(telemetry):
+    async def work():
+        haiku_call()
+
+    with spanledger.agent("a"):
+        carried = spanledger.carry(work)
+    asyncio.run(carried())
+    assert calls_by_agent(telemetry) == {"a": 1}

@@ -15,6 +15,7 @@ from spanledger.dialects.names import CLIENTS, provider_of_route
 from spanledger.dialects.plans import Planner
 from spanledger.dialects.roles import infer_role, named_after
 from spanledger.dialects.values import BAD_COUNT, UnusableError, text
+from spanledger.model.model_names import billed_model
 from spanledger.model.span import Context, Origin, Span
 from spanledger.otlp import STATUS_ERROR, STATUS_OK, Encoding, RawScope, RawSpan, read_scopes
 
@@ -153,12 +154,7 @@ def _describe_model_use(span: Span, facts: Facts) -> None:
     if usage is not reported and usage != reported and (reported.input_tokens or reported.output_tokens):
         span.reported_usage = reported
     asked, answered = facts.request_model, facts.response_model
-    if answered is None:
-        span.model, span.model_is_requested = asked, asked is not None
-    elif asked and asked != answered and f".{answered}" in asked:
-        span.model = asked  # a Bedrock id, whose regional prefix sets the price and is left out of the response
-    else:
-        span.model = answered
+    span.model, span.model_is_requested = billed_model(asked, answered), answered is None and asked is not None
     span.provider, span.response_id = facts.provider, facts.response_id
     if facts.host_provider and facts.provider in CLIENTS:
         span.provider = facts.host_provider

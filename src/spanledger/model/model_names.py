@@ -30,6 +30,11 @@ def without_version(name: str) -> str:
     return _CLAUDE_VERSION.sub("", name) if "claude-" in name else name
 
 
+def billed_model(asked: str | None, answered: str | None) -> str | None:
+    """A Bedrock id has a regional prefix that sets the price, and that the response leaves out."""
+    return asked if answered is None or (asked and asked != answered and f".{answered}" in asked) else answered
+
+
 def bare_model(name: str) -> str:
     """The name in lower case, without route, path, region, vendor, version or date.
 

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import hashlib
 import inspect
+import os
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Mapping
@@ -11,12 +12,14 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar, cast
+from weakref import WeakSet
 
 from cachetools import TTLCache
 from opentelemetry import context, trace
 
 from spanledger.model import keys
 from spanledger.model.money import plain
+from spanledger.model.usage_objects import fields_of
 from spanledger.sdk.guard import guarded, text
 from spanledger.sdk.instruments import CACHE_NAME
 from spanledger.sdk.metering import SPEND, Spend, current_spend
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-Scope = str | int | tuple[Hashable, ...] | list[Any] | Mapping[str, Hashable]
+Scope = str | int | tuple[Any, ...] | list[Any] | Mapping[str, Any]
 _Key = tuple[Hashable, bytes]
 
 
@@ -50,6 +53,9 @@ class _Flight:
     entry: _Entry | None = None
 
 
+_caches: WeakSet["ResponseCache"] = WeakSet()
+
+
 class ResponseCache:
     """Answers by question and scope, in this process's memory. Safe to share between threads and tasks."""
 
@@ -67,6 +73,10 @@ class ResponseCache:
         self.name = text(name)
         self._semantic = semantic
         self._entries: TTLCache[_Key, _Entry] = TTLCache(max_entries, ttl, clock)
+        self._forget_threads()
+        _caches.add(self)
+
+    def _forget_threads(self) -> None:
         self._flights: dict[_Key, _Flight] = {}
         self._lock = threading.Lock()
 
@@ -219,7 +229,22 @@ def _frozen(scope: Scope) -> Hashable:
     parts = tuple(named)
     if not parts or None in parts or "" in parts:  # most likely a missing customer, who would share with all others
         raise ValueError(f"the scope must say who may share an answer, and no part may be empty: {scope!r}")
-    return frozenset(scope.items()) if isinstance(scope, Mapping) else parts
+    return _by_value(scope if isinstance(scope, Mapping) else parts)
+
+
+def _by_value(part: Any) -> Hashable:
+    """As it is now: a conversation is a list of dicts, and grows."""
+    if type(part) is str:
+        return part
+    if isinstance(part, tuple | list):
+        return tuple(map(_by_value, part))
+    if isinstance(part, Mapping):
+        return frozenset((key, _by_value(value)) for key, value in part.items())
+    if isinstance(part, set):
+        return frozenset(part)
+    if type(part).__hash__ is None and hasattr(part, "__dict__"):  # a dataclass, or a client library's message
+        part = type(part), _by_value(fields_of(part))
+    return cast(Hashable, part)
 
 
 def _not_awaitable(answer: T) -> T:
@@ -227,3 +252,13 @@ def _not_awaitable(answer: T) -> T:
         answer.close()
         raise TypeError("the answer is a coroutine: use `await cache.get_async(...)`")
     return answer
+
+
+def _after_fork() -> None:
+    """A child would wait for ever for the answers that its parent's threads are making."""
+    for cache in _caches:
+        cache._forget_threads()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -4,7 +4,7 @@ import hashlib
 import time
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal, TypeVar, cast
 
 from opentelemetry import context
@@ -65,9 +65,10 @@ class ModelCall(Operation):
 
     def _describe(self, outer: context.Context) -> tuple[str, Attributes]:
         self._outer, self._reader = outer, ReplyReader()
-        self._first_chunk_ns = 0
+        self._first_chunk_ns = self._last_active_ns = 0
         self._message_stream: Any = None
-        self._stream_is_unread = self._awaits_stream = False
+        self._awaits_stream = self._is_noted = False
+        self._open_stream: object = None
         self._labels = {
             conventions.OPERATION_NAME: self.operation,
             conventions.PROVIDER_NAME: _provider_name(text(self.provider)),
@@ -103,39 +104,52 @@ class ModelCall(Operation):
             self._read(response)
         return None
 
-    def _read(self, response: object) -> None:
+    def _read(self, response: object, *, streamed: bool = False) -> None:
         if self._reader.is_another_reply(response):
             self._split_off_reply()
+        self._reader.streamed |= streamed
         self._reader.read(response)
         if self._reader.streamed and not self._first_chunk_ns:
             self._first_chunk_ns = time.time_ns()
 
     def _watch(self, stream: object) -> object:
-        if self._reader.counts:
+        if self._reader.counts or self._reader.error:
             self._split_off_reply()
-        self._reader.streamed = self._stream_is_unread = True
-        return watched(stream, self._yielded, self._stream_ended)
+        self._reader.streamed = True
+        self._open_stream = mark = object()  # not the stream, which would then never be dropped
+        return watched(stream, self._yielded, partial(self._stream_ended, mark))
 
     def _returned(self, result: Any) -> Any:
         return self.record(result)
 
     @guarded
     def _yielded(self, item: object) -> None:
-        self._reader.streamed, self._stream_is_unread = True, False
-        self._read(item)
+        if self._start_ns:
+            self._read(item, streamed=True)
+            self._last_active_ns = time.time_ns()
 
     def _leave(self, error: BaseException | None) -> None:
-        if self._inner is not None and self._stream_is_unread and error is None:
-            self._awaits_stream = True  # it was handed on, and the call lasts until it ends
-        else:
+        if self._inner is None or self._open_stream is None or error is not None:
             self._end(error)
+            return
+        # It may have been handed on, and the call lasts until it ends. By then the agent may be over.
+        self._note(text(self._reader.model) if self._reader.model else None, answered=True)
+        self._awaits_stream = self._is_noted = True
+        self._last_active_ns = time.time_ns()
 
-    def _stream_ended(self, error: BaseException | None) -> None:
-        self._stream_is_unread = False
+    def _stream_ended(self, mark: object, error: BaseException | None) -> None:
+        if mark is not self._open_stream:
+            return
+        self._open_stream = None
         if self._awaits_stream:
-            self._end(error)
+            self._end(error, self._last_active_ns if isinstance(error, GeneratorExit) else 0)
         elif isinstance(error, Exception):
             self._reader.error = type(error).__qualname__  # even if the application catches it
+
+    def _note(self, model: str | None, *, answered: bool) -> None:
+        if not self._is_noted and (agent := current_agent(self._outer)):
+            prompt = self._prompt.get(conventions.PROMPT_NAME), self._prompt.get(conventions.PROMPT_VERSION)
+            agent.note_call(model or self._labels[conventions.REQUEST_MODEL], *prompt, answered=answered)
 
     def _split_off_reply(self) -> None:
         """A second response in one block is a second call, and the first must not be lost."""
@@ -177,9 +191,8 @@ class ModelCall(Operation):
         if self._wrapped.account_for(reply.usage):
             meter.tell_wrapper(reply)
             return labels, error_type
-        if agent and not reader.is_embedding:
-            prompt = self._prompt.get(conventions.PROMPT_NAME), self._prompt.get(conventions.PROMPT_VERSION)
-            agent.note_call(reply.model or labels[conventions.REQUEST_MODEL], *prompt, answered=not error_type)
+        if not reader.is_embedding:
+            self._note(reply.model, answered=not error_type)
         meter.record(labels, reply, failed=error_type is not None, agent=agent.name if agent else None)
         return labels, error_type
 

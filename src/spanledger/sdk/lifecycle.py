@@ -6,29 +6,31 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
-from typing import Any
+from multiprocessing import parent_process, util
+from typing import Any, Protocol
 from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
 
 from spanledger.sdk.guard import guarded, log
-from spanledger.sdk.state import state
+from spanledger.sdk.state import SCOPE, state
 
 _PROBE_SECONDS = 2
+_LAST_SECONDS = 5  # well within the ten that Docker allows after SIGTERM
 
+
+class Unfinished(Protocol):
+    def cut_short(self) -> None: ...
+
+
+# A run's span names the agent and task of the calls that it has made, so it must leave even if the run never ends.
+unfinished: WeakValueDictionary[int, Unfinished] = WeakValueDictionary()
 before_flush: list[Callable[[], object]] = []  # for calls that an integration has not metered yet
 _destinations: list[tuple[Any, str]] = []
 
 
 def flush(timeout: float = 10) -> bool:
     """Send what is waiting, and return whether that ended in time. For a process that skips Python's exit."""
-    # In a thread, because exporters overrun their deadlines, and a signal may have interrupted the holder of a lock.
-    sender = threading.Thread(target=_send_everything, name="spanledger-flush", daemon=True)
-    try:
-        sender.start()
-    except RuntimeError:  # the interpreter is shutting down
-        _send_everything()
-        return True
-    sender.join(timeout)
-    return not sender.is_alive()
+    return _within(timeout, _send_everything)
 
 
 def skip_if_down(exporter: Any, url: str) -> None:
@@ -40,22 +42,64 @@ def flush_at_exit() -> None:
     """Handlers run last in, first out: ours comes before the providers' own, which send what is left."""
     atexit.unregister(_before_exit)
     atexit.register(_before_exit)
+    util.register_after_fork(state, _flush_as_worker)
+    if parent_process() is not None:
+        _flush_as_worker(state)
     in_main_thread = threading.current_thread() is threading.main_thread()
     if in_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _terminate)
 
 
+def _within(timeout: float, work: Callable[[], object]) -> bool:
+    """In a thread, because exporters overrun their deadlines, and a signal may interrupt the holder of a lock."""
+    worker = threading.Thread(target=work, name="spanledger-flush", daemon=True)
+    try:
+        worker.start()
+    except RuntimeError:  # the interpreter is shutting down
+        work()
+        return True
+    worker.join(timeout)
+    return not worker.is_alive()
+
+
+def _flush_as_worker(_: object) -> None:
+    """A forked `multiprocessing` worker skips `atexit`. Its other threads may still be at work."""
+    util.Finalize(None, _within, (_LAST_SECONDS, _send_unless_down), exitpriority=0)
+
+
 def _terminate(number: int, frame: object) -> None:
+    """Ends the process only where SIGTERM would have ended it without us."""
+    if signal.getsignal(number) is not _terminate:
+        return  # the application's own handler has called the one before it
+    if os.getpid() == 1:  # a container's first process, which the default action spares
+        flush(_LAST_SECONDS)
+        return
     signal.signal(number, signal.SIG_DFL)
-    _drop_unreachable()
-    flush()
+    _within(_LAST_SECONDS, _send_the_last)
     os.kill(os.getpid(), number)
-    os._exit(128 + number)  # reached only by a container's first process, which the default action spares
+
+
+def _send_the_last() -> None:
+    _end_unfinished()
+    _send_unless_down()
+
+
+def _send_unless_down() -> None:
+    _drop_unreachable()
+    _send_everything()
 
 
 def _before_exit() -> None:
+    _end_unfinished()
     _settle()
     _drop_unreachable()
+
+
+@guarded
+def _end_unfinished() -> None:
+    for reference in reversed(unfinished.valuerefs()):  # a copy, as other threads go on
+        if (operation := reference()) is not None:
+            operation.cut_short()
 
 
 @guarded
@@ -96,3 +140,19 @@ def _is_down(url: str) -> bool:
     except (OSError, ValueError):
         return True
     return False
+
+
+@guarded
+def _start_afresh() -> None:
+    """A forked child must not report its parent's open spans and counts a second time."""
+    unfinished.clear()
+    consumer = getattr(state.meter_provider, "_measurement_consumer", None)
+    for storage in getattr(consumer, "_reader_storages", {}).values():  # OpenTelemetry has no public way
+        counts = storage._instrument_view_instrument_matches
+        for instrument in list(counts):
+            if instrument.instrumentation_scope.name == SCOPE or instrument.name.startswith("gen_ai."):
+                del counts[instrument]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

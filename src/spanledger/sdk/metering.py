@@ -7,6 +7,7 @@ from decimal import Decimal
 from opentelemetry import context
 
 from spanledger.model import conventions
+from spanledger.model.model_names import billed_model
 from spanledger.model.money import ZERO
 from spanledger.model.usage import Usage
 from spanledger.prices import PriceBook
@@ -19,7 +20,7 @@ WRAPPED = context.create_key("spanledger.wrapped")
 
 Labels = dict[str, str]
 
-_adding = threading.Lock()
+_adding = threading.RLock()  # the garbage collector may end a stream's call at any point
 
 
 class Spend:
@@ -100,7 +101,7 @@ class CallMeter:
     def _add_cost(self, book: PriceBook | None, labels: Labels, reply: Reply, failed: bool) -> None:
         cost = None
         if book is not None and reply.usage is not None:
-            model = _billed_model(labels.get(conventions.REQUEST_MODEL), labels.get(conventions.RESPONSE_MODEL))
+            model = billed_model(labels.get(conventions.REQUEST_MODEL), labels.get(conventions.RESPONSE_MODEL))
             card = book.card(labels.get(conventions.PROVIDER_NAME), model, self._time_ns, reply.tier)
             cost = card.cost(reply.usage) if card else None
         if cost is not None:
@@ -128,8 +129,3 @@ def _charge(usd: Decimal, labels: Labels, spend: Spend | None) -> None:
     state.instruments.cost.add(float(usd), labels)  # a counter holds only floats; the exact sums are the ledger's
     if spend is not None:
         spend.add(usd)
-
-
-def _billed_model(asked: str | None, answered: str | None) -> str | None:
-    """A Bedrock id has a regional prefix that sets the price, and that the response leaves out."""
-    return asked if answered is None or (asked and f".{answered}" in asked) else answered

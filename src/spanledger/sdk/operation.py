@@ -3,8 +3,8 @@
 import copy
 import inspect
 import time
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Self, TypeVar, cast
@@ -14,6 +14,7 @@ from opentelemetry.metrics import Histogram
 from opentelemetry.trace import SpanKind, StatusCode
 
 from spanledger.model import conventions, keys
+from spanledger.sdk import lifecycle
 from spanledger.sdk.content import store_content
 from spanledger.sdk.guard import guarded, text
 from spanledger.sdk.state import state
@@ -23,8 +24,36 @@ F = TypeVar("F", bound=Callable[..., Any])
 Attributes = dict[str, Any]
 
 _MAX_REFERENCE_LENGTH = 2048
+_BLOCK = context.create_key("spanledger.block")
 
 _copies_in_use: ContextVar[tuple[tuple["Operation", "Operation"], ...]] = ContextVar("copies_in_use", default=())
+
+
+class _Block:
+    """A `with` block's turn as the current context. Blocks that pause in generators need not end in order."""
+
+    __slots__ = ("abandoned", "outer")
+
+    def __init__(self, inner: context.Context) -> None:
+        self.outer, self.abandoned = context.get_current(), False
+        context.attach(context.set_value(_BLOCK, self, inner))
+
+    def leave(self, error: BaseException | None) -> None:
+        """Not by `detach`, which would bring back a run that has ended, or fail in another thread or task."""
+        block = innermost = _block_of(context.get_current())
+        while block is not None and block is not self:
+            block = _block_of(block.outer)
+        if block is None or (innermost is not self and isinstance(error, GeneratorExit)):
+            self.abandoned = isinstance(error, GeneratorExit)  # dropped in the middle of other work, which goes on
+            return
+        outer = self.outer
+        while (block := _block_of(outer)) is not None and block.abandoned:
+            outer = block.outer
+        context.attach(outer)
+
+
+def _block_of(within: context.Context) -> _Block | None:
+    return cast("_Block | None", within.get(_BLOCK))
 
 
 class Operation:
@@ -32,7 +61,7 @@ class Operation:
 
     span: trace.Span = trace.INVALID_SPAN
     _kind = SpanKind.INTERNAL
-    _token: Any = None
+    _block: _Block | None = None
     _inner: context.Context | None = None  # the context of the work inside
     _start_ns = 0
 
@@ -59,7 +88,7 @@ class Operation:
             _copies_in_use.set((*_copies_in_use.get(), (self, use)))
         use._begin()
         if use._inner is not None:
-            use._token = context.attach(use._inner)
+            use._block = _Block(use._inner)
         return use
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -67,15 +96,19 @@ class Operation:
         if (copies := _copies_in_use.get()) and copies[-1][0] is self:
             use = copies[-1][1]
             _copies_in_use.set(copies[:-1])
-        if use._token is not None:
-            context.detach(use._token)
-            use._token = None
+        use._step_out(error)
         use._leave(error)
-        vars(use).pop("_claim", None)
+        if not use._start_ns:  # else a stream keeps it in use
+            vars(use).pop("_claim", None)
+
+    def _step_out(self, error: BaseException | None) -> None:
+        if self._block is not None:
+            self._block.leave(error)
+            self._block = None
 
     def _fresh(self) -> Self:
         use = copy.copy(self)
-        for name in "_claim", "_token", "_inner", "span":
+        for name in "_claim", "_block", "_inner", "_start_ns", "span":
             vars(use).pop(name, None)
         return use
 
@@ -97,15 +130,19 @@ class Operation:
         self._start_ns = time.time_ns()
         self.span = state.tracer.start_span(name, outer, self._kind, attributes, start_time=self._start_ns)
         self._inner = self._extend(trace.set_span_in_context(self.span, outer))
+        lifecycle.unfinished[id(self)] = self
 
     def _leave(self, error: BaseException | None) -> None:
         self._end(error)
 
+    def cut_short(self) -> None:
+        self._end(None)
+
     @guarded
-    def _end(self, error: BaseException | None) -> None:
+    def _end(self, error: BaseException | None, end_ns: int = 0) -> None:
         if not self._start_ns or self._inner is None:
             return
-        end_ns = max(time.time_ns(), self._start_ns)
+        end_ns = max(end_ns or time.time_ns(), self._start_ns)
         # A cancelled call did not fail, and may well be billed. An error's message may quote the prompt.
         error_type = type(error).__qualname__ if isinstance(error, Exception) else None
         try:
@@ -114,6 +151,7 @@ class Operation:
             self._measure((end_ns - self._start_ns) / 1e9, error_type)
         finally:
             self._start_ns = 0
+            lifecycle.unfinished.pop(id(self), None)
             self.span.end(end_ns)
 
     @guarded
@@ -128,8 +166,19 @@ class Operation:
 
     def __call__(self, function: F) -> F:
         def call(*arguments: Any, **options: Any) -> Any:
-            with self._fresh() as use:
-                return use._returned(function(*arguments, **options))
+            use = self._fresh().__enter__()
+            try:
+                result = function(*arguments, **options)
+            except BaseException as error:
+                use.__exit__(None, error, None)
+                raise
+            if inspect.iscoroutine(result):  # an async function behind a plain wrapper, as in providers' clients
+                use._step_out(None)
+                return use._awaited(result)
+            try:
+                return use._returned(result)
+            finally:
+                use.__exit__(None, None, None)
 
         async def call_async(*arguments: Any, **options: Any) -> Any:
             with self._fresh() as use:
@@ -175,6 +224,13 @@ class Operation:
         elif inspect.isasyncgenfunction(function):
             wrapper = generate_async
         return cast(F, wraps(function)(wrapper))
+
+    async def _awaited(self, work: Awaitable[Any]) -> Any:
+        if self._inner is not None:
+            self._block = _Block(self._inner)
+        with ExitStack() as stack:
+            stack.push(self)
+            return self._returned(await work)
 
     @contextmanager
     def _suspendable(self) -> Iterator[Self]:

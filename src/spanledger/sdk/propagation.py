@@ -1,10 +1,11 @@
 """Carries a run to other threads and other services."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from functools import cache, partial, wraps
+from typing import Any, ParamSpec, TypeVar, cast
 
 from opentelemetry import context, propagate
 
@@ -20,12 +21,15 @@ def carry(function: Callable[P, T]) -> Callable[P, T]:
     """The function, bound to the current run wherever it is called: `Thread(target=carry(work))`."""
     bound = context.get_current()
 
-    @wraps(function)
     def carried(*arguments: P.args, **options: P.kwargs) -> T:
-        with _within(bound):
-            return function(*arguments, **options)
+        return _call_within(bound, function, *arguments, **options)
 
-    return carried
+    async def carried_async(*arguments: Any, **options: Any) -> Any:
+        with _within(bound):
+            return await cast(Any, function)(*arguments, **options)
+
+    wrapper = cast("Callable[P, T]", carried_async) if inspect.iscoroutinefunction(function) else carried
+    return wraps(function)(wrapper) if inspect.isroutine(function) else wrapper
 
 
 def trace_headers() -> dict[str, str]:
@@ -49,7 +53,10 @@ def carry_into_thread_pools() -> None:
 
     @wraps(submit)
     def submit_within_run(pool: ThreadPoolExecutor, work: Callable[..., T], /, *given: Any, **named: Any) -> Future[T]:
-        return submit(pool, carry(work) if current_run() or current_spend() else work, *given, **named)
+        # Python's pool of interpreters is a subclass, and pickles its work.
+        if (current_run() or current_spend()) and type(pool).__name__ != "InterpreterPoolExecutor":
+            work = partial(_call_within, context.get_current(), work)
+        return submit(pool, work, *given, **named)
 
     ThreadPoolExecutor.submit = submit_within_run  # type: ignore[method-assign, assignment]
 
@@ -57,6 +64,11 @@ def carry_into_thread_pools() -> None:
 @guarded
 def _extract(headers: Mapping[str, str]) -> context.Context:
     return propagate.extract({name.lower(): value for name, value in headers.items()}, context.get_current())
+
+
+def _call_within(bound: context.Context, function: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
+    with _within(bound):
+        return function(*arguments, **options)
 
 
 @contextmanager

@@ -22,13 +22,16 @@ def normalised(question: str) -> str:
         text = unicodedata.normalize("NFD", text).translate(_QUOTES)
         text = _UNSPACED_STOPS.sub(" ", text if _VIETNAMESE.search(text) else _ACCENTS.sub("", text))
     words = _ENDING.sub(_ending, " ".join(text.split())).split()
-    if len(words) > 1 and not words[-1].strip("?!"):  # as the French write it
+    if len(words) > 1 and words[-1] == "?":  # as the French write it
         words.pop()
     return " ".join(words) or question
 
 
 def _ending(stops: re.Match[str]) -> str:
     before, after = stops.string[max(stops.start() - 2, 0) : stops.start()], stops.string[stops.end() : stops.end() + 2]
+    word = stops.string[stops.string.rfind(" ", 0, stops.start()) + 1 : stops.start()]
+    if word.isascii() and not any(map(str.isalnum, word)):  # `$?` is not `$!`, nor `.*?` `.*`
+        return stops[0]
     if stops[0][0] == "!" and _MEANINGFUL_BEFORE_BANG.search(before):
         return stops[0].rstrip("?.,")
     return stops[0] if before[-1].isdigit() and after[1:].isdigit() else ""  # `1, 500` is not `1 500`

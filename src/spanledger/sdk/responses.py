@@ -63,6 +63,7 @@ class ReplyReader:
         self.error: str | None = None
         self.streamed = False
         self.is_embedding = False
+        self._embeddings: object = None
         self._tier: object = None
         self._searches: tuple[int | None, int | None] = (None, None)
 
@@ -74,6 +75,8 @@ class ReplyReader:
         elif isinstance(kind, str) and kind.startswith("response."):
             self._read_body(fields_of(fields.get("response")))
             self.streamed = True
+        elif kind == "chunk":  # from OpenAI's `chat.completions.stream`
+            self._read_body(fields_of(fields.get("chunk")))
         elif kind == "error":
             self.error = "stream_error"
         elif "metadata" in fields and "usage" not in fields and "id" not in fields:  # the last event of Bedrock's
@@ -81,6 +84,7 @@ class ReplyReader:
             self.streamed = True
         else:
             self._read_body(fields)
+            self._embeddings = response if self.is_embedding else None
 
     def read_snapshot(self, message: object) -> None:
         """An Anthropic message as far as its stream has come."""
@@ -90,10 +94,17 @@ class ReplyReader:
             self.counts.pop("output_tokens", None)  # a placeholder, which a cut stream must not pass off as the count
 
     def is_another_reply(self, response: object) -> bool:
-        """Whether this is a whole response to a further request, and not more of the one in hand."""
-        if self.streamed or not self.counts or self.id is None:
+        """Whether this answers a further request, and is not more of the one in hand."""
+        if not self.counts:
             return False
-        return _id_in(fields_of(response)) not in (None, self.id)
+        fields = fields_of(response)
+        kind = fields.get("object")
+        if kind == "list":  # embeddings have no id
+            return response is not self._embeddings
+        if kind == "chat.completion.chunk" and self.streamed and (fields.get("usage") or not fields.get("choices")):
+            return False  # some proxies give each chunk an id of its own
+        id = _id_in(fields) or _id_in(fields_of(fields.get("message") or fields.get("response")))
+        return self.id is not None and id not in (None, self.id)
 
     def _read_body(self, fields: Mapping[str, Any]) -> None:
         get = fields.get

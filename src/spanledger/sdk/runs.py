@@ -17,7 +17,7 @@ from spanledger.sdk.state import state
 
 RUN = context.create_key("spanledger.run")
 
-_counting = threading.Lock()
+_counting = threading.RLock()
 
 
 @dataclass(eq=False)

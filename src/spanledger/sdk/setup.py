@@ -9,6 +9,7 @@ from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from spanledger.sdk import exporters, lifecycle
 from spanledger.sdk.content import ContentStore, FolderStore
@@ -86,7 +87,9 @@ def _path(given: str | Path | None, variable: str) -> Path | None:
 
 def _global_tracer_provider(resource: Resource) -> trace.TracerProvider:
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        trace.set_tracer_provider(TracerProvider(resource=resource))
+        # By default a caller or load balancer that does not sample a request would keep its cost out of the ledger.
+        sampler = None if os.environ.get("OTEL_TRACES_SAMPLER") else ALWAYS_ON
+        trace.set_tracer_provider(TracerProvider(sampler, resource))
         # ADK puts whole prompts on its spans by default, and it would be our exporter that sends them out.
         os.environ.setdefault("ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS", "false")
     return trace.get_tracer_provider()

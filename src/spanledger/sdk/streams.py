@@ -1,17 +1,22 @@
 """A provider's stream, passed through unchanged while its chunks are read."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Self
 
 
 def is_stream(response: object) -> bool:
-    if hasattr(response.__class__, "model_fields") or isinstance(response, str | bytes | Mapping):
-        return False
-    return hasattr(response, "__iter__") or hasattr(response, "__aiter__")
+    """Not whatever can be iterated: an array, a model or an HTTP response must reach the application as it is."""
+    kind = type(response)
+    if hasattr(kind, "__next__") or hasattr(kind, "__aiter__"):
+        return True
+    is_value = hasattr(kind, "__len__") or hasattr(kind, "__bool__")
+    return hasattr(kind, "__iter__") and hasattr(kind, "close") and not is_value  # Bedrock's
 
 
 def watched(stream: Any, on_chunk: Callable[[object], object], on_end: Callable[[BaseException | None], object]) -> Any:
-    return (_SyncStream if hasattr(stream, "__iter__") else _AsyncStream)(stream, on_chunk, on_end)
+    is_sync, is_async = hasattr(stream, "__iter__"), hasattr(stream, "__aiter__")
+    kind = _EitherStream if is_sync and is_async else _AsyncStream if is_async else _SyncStream
+    return kind(stream, on_chunk, on_end)
 
 
 class _Stream:
@@ -23,6 +28,10 @@ class _Stream:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stream"), name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._stream)  # for `isinstance`
 
     def __del__(self) -> None:
         self._on_end(GeneratorExit())
@@ -82,3 +91,7 @@ class _AsyncStream(_Stream):
     async def aclose(self) -> None:
         self._on_end(None)
         await self._stream.aclose()
+
+
+class _EitherStream(_SyncStream, _AsyncStream):
+    """LiteLLM's, for one, can be read both ways."""
