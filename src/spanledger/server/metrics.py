@@ -39,7 +39,7 @@ _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _SETTLING_SECONDS = 1.0  # the longest wait for spans that were acknowledged before the scrape
 _ANSWER_SECONDS = 3.0  # then the earlier figures are given; Prometheus gives up after ten
 _SLOW_SECONDS = 0.5  # a slower reading is followed by a rest, so that scrapes never take the machine
-_REST_FACTOR, _LONGEST_REST_SECONDS = 10, 60
+_REST_FACTOR, _LONGEST_REST_SECONDS = 10, 300
 
 _FIGURES = {
     "cost_usd": "What the priced calls and tools cost, in US dollars.",

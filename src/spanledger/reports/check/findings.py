@@ -1,0 +1,66 @@
+"""Findings, gathered so that each fault stands once, with its count and its first place."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+# In the order of printing: first what makes a figure wrong or leaks, last what is only untidy.
+TITLES = {
+    "captured_content": "Captured content",
+    "reported_twice": "Calls reported twice",
+    "cache_excluded": "Input counts that exclude the cache",
+    "wrong_counts": "Other counts that do not add up",
+    "no_usage": "Calls without usage",
+    "unpriced_model": "Unpriced models",
+    "clashing_bounds": "Clashing histogram bounds",
+    "unsuited_bounds": "Histogram bounds that do not suit the unit",
+    "malformed_span": "Malformed spans",
+    "misplaced_id": "Misplaced ids",
+    "misplaced_usage": "Misplaced counts",
+    "invented_key": "Invented gen_ai.* names",
+    "outdated_key": "Outdated gen_ai.* names",
+}
+_LONGEST_NAME = 300
+
+
+class Place(NamedTuple):
+    request: str  # the file, and the line or byte
+    trace_id: str | None = None
+    span_id: str | None = None
+
+
+class Problem(NamedTuple):
+    kind: str
+    subject: str
+    fix: str
+
+
+class Finding(Struct):
+    kind: str
+    subject: str
+    emitter: str  # the instrumentation scope, or several
+    count: int
+    unit: str  # what is counted
+    place: str
+    trace_id: str | None
+    span_id: str | None
+    fix: str
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._found: dict[tuple[Problem, str, str], Finding] = {}
+
+    def add(self, problem: Problem, emitter: str, place: Place, unit: str = "span", count: int = 1) -> None:
+        if known := self._found.get((problem, emitter, unit)):
+            known.count += count
+        else:
+            kind, subject, fix = problem
+            request, trace_id, span_id = place
+            self._found[problem, emitter, unit] = Finding(
+                kind, subject[:_LONGEST_NAME], emitter[:_LONGEST_NAME], count, unit, request, trace_id, span_id, fix
+            )
+
+    def in_order(self) -> list[Finding]:
+        kinds = list(TITLES)
+        return sorted(self._found.values(), key=lambda f: (kinds.index(f.kind), -f.count, f.subject, f.emitter))
