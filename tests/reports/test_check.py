@@ -170,12 +170,13 @@ def test_metrics_have_their_names_labels_and_unit_checked():
     ]
 
 
-def test_every_case_has_the_unpriced_calls_of_its_truth():
+def test_every_case_has_the_unpriced_and_unknown_calls_of_its_truth():
     for case in CASES:
         truth = json.loads((case / "truth.json").read_text())
         checked = check(*(body for body, _ in case_requests(case)))
-        unpriced = sum(finding.count for finding in checked.findings if finding.kind == "unpriced_model")
-        assert unpriced == truth["unpriced_calls"], case.name
+        for kind, measure in ("unpriced_model", "unpriced_calls"), ("no_usage", "unknown_usage_calls"):
+            if measure in truth:
+                assert sum(f.count for f in checked.findings if f.kind == kind) == truth[measure], (case.name, kind)
 
 
 def test_the_command_needs_no_data_folder_and_uses_its_prices(tmp_path):
