@@ -20,6 +20,9 @@ from spanledger.store.entries import read_rates
 from spanledger.store.query import MEASURES, where
 
 _DAY_US = 86400 * 10**6
+# A hosted agent's tool uses have their item's id and no provider. The built-in ones are on OpenAI's bill.
+_PROVIDER = """CASE WHEN kind = 'tool' AND response_id IS NOT NULL
+    AND (tool LIKE 'sandbox%' OR tool IN ('web_page', 'shell', 'computer_use')) THEN 'openai' ELSE provider END"""
 
 
 class Billable(NamedTuple):
@@ -47,7 +50,7 @@ def billables(
     since_us, until_us = to_us(midnight(first, UTC)), to_us(midnight(last, UTC)) + _DAY_US
     condition, parameters = where(Selection(since_us, until_us, conditions))
     rows = transaction.run(
-        f"""SELECT time_us // {_DAY_US}, provider, model, tier, rate_id, kind = 'tool', cost_usd IS NOT NULL,
+        f"""SELECT time_us // {_DAY_US}, {_PROVIDER}, model, tier, rate_id, kind = 'tool', cost_usd IS NOT NULL,
             count(*), {MEASURES["unknown_usage_calls"]}, sum(cost_usd), sum(web_searches), sum(file_searches),
             sum(input_tokens), sum(cache_read_tokens), sum(cache_write_tokens), sum(cache_write_1h_tokens),
             sum(output_tokens)

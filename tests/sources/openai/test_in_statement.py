@@ -1,8 +1,12 @@
+from datetime import date
 from decimal import Decimal
 
+from spanledger.api.operations.reconcile import ReconcileQuery, reconcile_bills
+from spanledger.model.bill import Bill, BillDay, Charge, Coverage
 from tests.costs_support import column, load, statement
 from tests.openai_stand_in import tokens
-from tests.sources.openai.test_sync import nested
+from tests.sources.openai.test_sync import SANDBOX, nested
+from tests.support import send, tool
 
 
 def test_hosted_turns_subagents_and_fees_are_in_the_statement(openai, sync, books):
@@ -24,3 +28,16 @@ def test_hosted_turns_subagents_and_fees_are_in_the_statement(openai, sync, book
     later = statement(books, "customer")
     assert column(later, "total") == {"northwind": later.total}
     assert later.total == Decimal("18.0681")
+
+
+def test_a_sandbox_that_is_priced_and_on_the_bill_counts_once(openai, sync, books):
+    prices = {"sandbox_small": "0.03", "lookup": 1, "shell": 2}
+    books.prices.path.write_text("".join(f'[[tool]]\nname = "{n}"\nper_use = {usd}\n' for n, usd in prices.items()))
+    session = openai.session(environment=SANDBOX)
+    session.item(session.turn(tokens()), "function_call")
+    sync()
+    send(books, tool("shell"))  # the application's own, which OpenAI does not bill
+    charges = [Charge("tokens", Decimal("0.022625"), model="gpt-5.4"), Charge("containers", Decimal("0.03"), fee=True)]
+    bill = Bill(Coverage("openai"), "test", [BillDay(date(2026, 12, 15), charges)])
+    (found,) = reconcile_bills.run(books, ReconcileQuery([bill], book=True))
+    assert (found.total.gap_usd, statement(books).total) == (0, Decimal("3.05"))
