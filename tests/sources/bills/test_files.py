@@ -109,3 +109,32 @@ def test_the_stand_in_answers_as_openais_own_types_say(report):
     ]
     assert results
     assert not any(result.model_extra for result in results)
+
+
+def test_an_empty_usage_reply_does_not_make_days_with_usage_free(tmp_path):
+    first_page = tmp_path / "first.json"
+    first_page.write_text(json.dumps(ACCOUNT.page("costs", FIRST, END, 5)))
+    (draft,) = read_bills(
+        [first_page, *ACCOUNT.saved(tmp_path, "completions"), *Account().saved(tmp_path, "embeddings")]
+    )
+    assert date(2026, 12, 2) in draft.days
+    assert date(2026, 12, 9) not in draft.days
+
+
+def focus_file(path, *charges):
+    header = "ProviderName,ServiceName,ChargePeriodStart,ChargePeriodEnd,BilledCost,ListCost,BillingCurrency,SkuId"
+    rows = (f"AWS,Bedrock,2026-12-0{day},2026-12-0{day + 1},{usd},{usd},USD,input-tokens" for day, usd in charges)
+    path.write_text("\n".join([header, *rows]))
+    return path
+
+
+def test_the_parts_of_an_export_add_up_and_a_later_export_is_refused(tmp_path):
+    early = focus_file(tmp_path / "early.csv", (1, 5), (2, 1))
+    assert total(early, focus_file(tmp_path / "part.csv", (1, 2), (3, 4))) == (3, 12)
+    with pytest.raises(BadInputError, match=r"late\.csv: it has the same charges for 2026-12-01 as early\.csv"):
+        read_bills([early, focus_file(tmp_path / "late.csv", (1, 5), (2, 3), (3, 4))])
+
+
+def test_a_free_row_does_not_erase_the_list_cost_of_its_day(tmp_path):
+    (draft,) = read_bills([focus_file(tmp_path / "bill.csv", (1, 5), (1, 0), (1, 2))])
+    assert draft.bill(FIRST, END, []).days[0].charges[0].list_usd == 7

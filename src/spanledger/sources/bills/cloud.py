@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from spanledger.model.bill import Charge, TokenKind
 from spanledger.model.errors import BadInputError
+from spanledger.model.money import ZERO
 from spanledger.sources.bills.draft import Draft
 from spanledger.sources.bills.replies import days_from
 from spanledger.sources.bills.wording import token_kind
@@ -47,7 +48,8 @@ def cloud_drafts(rows: Iterable[FocusRow]) -> list[Draft]:
         if (total := charges.setdefault(key, charge)) is not charge:
             total.usd += charge.usd
             total.tokens = None if total.tokens is None or charge.tokens is None else total.tokens + charge.tokens
-            total.list_usd = total.list_usd and charge.list_usd and total.list_usd + charge.list_usd
+            unlisted = total.list_usd is None or charge.list_usd is None
+            total.list_usd = None if unlisted else (total.list_usd or ZERO) + (charge.list_usd or ZERO)
     if not charges:
         raise BadInputError("no row bills model calls")
     drafts = {biller: Draft(biller) for biller, *_ in charges}

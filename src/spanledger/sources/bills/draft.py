@@ -1,7 +1,9 @@
 """A bill while it is being read, before the user's projects and days are chosen from it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date
+from decimal import Decimal
 
 from spanledger.model.bill import Bill, BillDay, Charge, Coverage, Metered
 from spanledger.model.errors import BadInputError
@@ -27,6 +29,13 @@ class Draft:
         self.days |= part.days
         self.unbilled_tiers = part.unbilled_tiers
         self._figures += part._figures
+
+    def charges_by_day(self) -> dict[date, Counter[tuple[frozenset[str], str, Decimal]]]:
+        days: dict[date, Counter[tuple[frozenset[str], str, Decimal]]] = defaultdict(Counter)
+        for day, names, figure in self._figures:
+            if isinstance(figure, Charge) and figure.usd:
+                days[day][names, figure.item, figure.usd] += 1
+        return days
 
     @property
     def projects(self) -> set[str]:

@@ -27,6 +27,7 @@ def read_bills(paths: Sequence[Path]) -> list[Draft]:
             raise BadInputError(f"{path}: cannot be read: {error.strerror}") from error
         except BadInputError as error:
             raise BadInputError(f"{path}: {error}") from error
+    shelf.add_blank_days()
     for draft in shelf.drafts.values():
         if not draft.days:
             raise BadInputError(f"{', '.join(draft.sources)}: usage has no amounts; add the reply of the cost API")
@@ -39,6 +40,14 @@ class _Shelf:
         self._files: set[bytes] = set()
         self._buckets: dict[tuple[str, str, date], dict[tuple[datetime, datetime], tuple[str, Bucket]]] = {}
         self._is_focus: dict[str, bool] = {}
+        self._focus_days: dict[object, str] = {}  # a provider's charges on a day, to the file that has them
+        self._blank_days: set[tuple[str, date]] = set()
+
+    def add_blank_days(self) -> None:
+        """An empty page does not say which report it is of. It is a bill of nothing only for a day with no usage."""
+        used = {(of, day) for (of, _, day), seen in self._buckets.items() if any(b.results for _, b in seen.values())}
+        for provider, day in self._blank_days - used:
+            self.drafts[provider].days.add(day)
 
     def add_file(self, name: str, body: bytes) -> None:
         if (digest := sha256(body).digest()) in self._files:
@@ -50,7 +59,19 @@ class _Shelf:
                 self._add_page(name, page)
         else:
             for part in cloud_drafts(read_focus(body)):
+                self._refuse_repeated_days(name, part)
                 self._draft(part.provider, name, is_focus=True).absorb(part)
+
+    def _refuse_repeated_days(self, name: str, part: Draft) -> None:
+        """The parts of one export add up. A later export of the month, or a copy saved another way, would double."""
+        for day, charges in sorted(part.charges_by_day().items()):
+            key = part.provider, day, frozenset(charges.items())
+            if key in self._focus_days:
+                raise BadInputError(
+                    f"it has the same charges for {day} as {self._focus_days[key]}, so they would count twice; "
+                    "give only the newer export, or join the parts of one in a single file"
+                )
+            self._focus_days[key] = name
 
     def _draft(self, provider: str, name: str, *, is_focus: bool) -> Draft:
         if self._is_focus.setdefault(provider, is_focus) != is_focus:
@@ -63,8 +84,10 @@ class _Shelf:
         if page.provider is None:
             return
         draft = self._draft(page.provider, name, is_focus=False)
-        if page.report in ("costs", None):
+        if page.report == "costs":
             draft.days.update(page.days())
+        elif page.report is None:
+            self._blank_days.update((page.provider, day) for day in page.days())
         for bucket in page.buckets:
             day = bucket.start.date()
             if page.report and self._is_new(
