@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 
+from spanledger.api.operations.reconcile import PeriodQuery, utc_period
 from tests.bills import ANTHROPIC_KEY, HAIKU, MINI, OPENAI_KEY, Account, Call, serving
 from tests.support import request, run, run_json
 
@@ -88,3 +89,8 @@ def test_saved_replies_as_a_table_and_as_csv(tmp_path):
     lines = run("reconcile", *paths, "--format", "csv", status=1).stdout.splitlines()
     assert lines[1].startswith("openai,2026-12-02,gpt-5-mini,0,0.045,0.045,0.045,")
     assert sum(Decimal(line.split(",")[4]) for line in lines[1:]) == Decimal("1.295")
+
+
+def test_a_month_is_written_as_for_the_statement():
+    assert utc_period(PeriodQuery("12/2026")) == utc_period(PeriodQuery(since="2026-12-01", until="2027-01-01"))
+    assert utc_period(PeriodQuery("last"))[1] == utc_period(PeriodQuery("this"))[0]

@@ -196,3 +196,9 @@ def test_another_models_cost_is_that_of_each_call_priced_alone(data, model):
 def test_an_absurd_count_of_tokens_is_worse_and_no_crash(books):
     send(books, *many(3, version="1"), *many(3, 200, version="2", input=10**10 - 1, after=9))
     assert compared(books)[0].verdict == "worse"
+
+
+def test_a_range_may_be_open_at_either_end(books):
+    send(books, *many(2), *many(3, after=40 * 86400))
+    result, _ = compared(books, "period", "..2025-12-01", "2025-12-01..")
+    assert (result.before.tasks, result.after.tasks) == (2, 3)

@@ -7,9 +7,10 @@ from spanledger.api.operation import operation
 from spanledger.books import Books
 from spanledger.model.bill import Bill
 from spanledger.model.errors import BadInputError, ConflictError
-from spanledger.model.periods import PERIODS, parse_moment, period_around, to_us
+from spanledger.model.periods import PERIODS, midnight, parse_moment, period_around, to_us
 from spanledger.reports.filters import Filter, select
 from spanledger.reports.reconcile import Reconciliation, latest_reconciliations, reconcile, with_known_models
+from spanledger.reports.statement.month import first_day_of
 from spanledger.store import bookings
 from spanledger.store.database import Transaction
 
@@ -71,7 +72,7 @@ def utc_period(query: PeriodQuery) -> tuple[datetime | None, datetime | None]:
     if query.month and (query.since or query.until):
         raise BadInputError("give a month, or since and until, not both")
     if query.month:
-        return period_around(parse_moment(query.month, UTC, "month"), "month", UTC)
+        return period_around(midnight(first_day_of(query.month, UTC), UTC), "month", UTC)
     since, until = (
         period_around(parse_moment(text, UTC, what), "day", UTC)[0] if text else None
         for text, what in ((query.since, "since"), (query.until, "until"))

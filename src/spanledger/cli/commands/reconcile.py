@@ -52,7 +52,7 @@ Projects = Annotated[
 def reconcile(
     sources: Sources = None,
     month: Annotated[
-        str | None, typer.Option(metavar="YYYY-MM", help="Default: yesterday's, or a file's days.")
+        str | None, typer.Option(metavar="YYYY-MM", help="Or last. Default: yesterday's, or a file's days.")
     ] = None,
     since: Since = None,
     until: Until = None,

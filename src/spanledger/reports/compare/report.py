@@ -94,7 +94,7 @@ def _narrowed(selection: Selection, by: str, value: str) -> Selection:
 def _times(value: str, by: str, zone: tzinfo) -> tuple[int, int]:
     if _RANGE in value:
         first, _, last = value.partition(_RANGE)
-        since = to_us(parse_moment(first, zone, by))
+        since = to_us(parse_moment(first, zone, by)) if first.strip() else 0
         until = to_us(parse_moment(last, zone, by)) if last.strip() else 2**62
         if until <= since:
             raise BadInputError(f"{by}: the end of {value[:80]!r} is not included, so it must be after its start")
