@@ -8,7 +8,7 @@ from spanledger.store import invocations as sql
 from spanledger.store.database import Transaction
 from spanledger.store.invocations import LONGEST_US, Parameters, bound, meets
 from spanledger.store.query import grouping, where
-from spanledger.store.tasks import _VERDICT
+from spanledger.store.tasks import VERDICT
 
 BEFORE, AFTER, BOTH = 1, 2, 3
 
@@ -99,7 +99,7 @@ def task_rows(
         f"""WITH parts AS (
                 SELECT trace_id, min(task) AS named, {sql.IS_WHOLE}::INTEGER
                         * ({before}::INTEGER * {BEFORE} + {after}::INTEGER * {AFTER}) AS side,
-                    max({_VERDICT}) AS verdict, bool_or(escalated) AS escalated, {sql.CALLS} AS calls,
+                    max({VERDICT}) AS verdict, bool_or(escalated) AS escalated, {sql.CALLS} AS calls,
                     {sql.TOOLS} AS tools, {sql.DURATION} AS duration, {sql.COST} AS cost, {sql.UNKNOWN} AS unknown,
                     count(*) FILTER (lower_bound) AS lower_bounds, sum(input_tokens) AS input,
                     sum(cache_read_tokens) AS cache_read

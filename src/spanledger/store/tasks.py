@@ -16,7 +16,7 @@ from spanledger.store.query import aggregate, grouping, where
 Group = tuple[str | None, ...]
 
 # One number that orders outcomes by their end, and whose last bit is the outcome.
-_VERDICT = "(time_us + duration_us) * 2 + (outcome = 'success')::BIGINT"
+VERDICT = "(time_us + duration_us) * 2 + (outcome = 'success')::BIGINT"
 _FIGURES = "sum(tasks), sum(tasks * success), sum(tasks * (1 - success))"
 _BITS = 63
 
@@ -92,7 +92,7 @@ def _work(transaction: Transaction, selection: Selection, keys: Sequence[str]) -
     period, _ = where(Selection(selection.since_us, selection.until_us))
     named, total = transaction.run(f"SELECT count(task), count(*) FROM entries WHERE {period}")[0]
     groups = "".join(f"{sql} AS key{number}, " for number, sql in enumerate(keys))
-    columns = f"{groups} {chosen} AS chosen, {_VERDICT} AS verdict"
+    columns = f"{groups} {chosen} AS chosen, {VERDICT} AS verdict"
     if named == total:
         return f"SELECT {columns}, task, false AS run FROM entries WHERE {period}", parameters
     with_task = f"entries WHERE {period} AND task IS NOT NULL"
