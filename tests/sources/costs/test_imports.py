@@ -71,3 +71,13 @@ def test_a_file_that_is_on_another_line_too_is_pointed_out(books):
     rows = "date,agent,hours,rate,currency", "2026-12-15,a,2,100,USD"
     first = load(books, "review", *rows)
     assert load(books, "engineering", *rows).notes[0].endswith(f"costs remove {first.record.id}")
+
+
+def test_a_newer_copy_of_an_export_is_not_added_to_the_older(books):
+    rows = "date,service,amount", "2026-12-01,a,1", "2026-12-02,a,2"
+    first = load(books, "platform", *rows)
+    with pytest.raises(ConflictError, match=f"costs replace {first.record.id}"):
+        load(books, "platform", *rows, "2026-12-03,a,4")
+    assert load(books, "platform", *rows, "2026-12-03,a,4", again=True, store=False).outcome == "added"
+    load(books, "platform", *rows, "2026-12-03,a,4", replaces=first.record.id)
+    assert statement(books).total == 7

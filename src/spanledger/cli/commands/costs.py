@@ -64,7 +64,9 @@ def add(
     sheet: Sheet = None,
     encoding: Encoding = None,
     keep_model_use: KeepModels = False,
-    again: Annotated[bool, typer.Option("--again", help="Count it, though another file had the same rows.")] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Count it, though it has all the rows of another file.")
+    ] = False,
     dry_run: DryRun = False,
     format: As = Format.TABLE,
     data: Data = None,

@@ -62,6 +62,8 @@ def read_cloud_bill(
             f"{_amounts(of_other_line)} {why} data source's tag, and is left out: load the bill with --line {other} "
             f"for that. --set {field}=NAME takes every charge."
         )
+    if field == "data_source" and field in finder.mapped and wanted[0] not in map(simplified, _SOURCE_TAGS):
+        notes.append(f"The platform line does not know the tag {tags[0]}: loaded there too, these charges count twice.")
     columns = {"from": "ChargePeriodStart", "to": "ChargePeriodEnd", field: f"the tag {' or '.join(tags)}"}
     return rows, columns | {"amount": finder.mapped.get("amount", "BilledCost")}, notes
 

@@ -28,7 +28,7 @@ class Upload(ReadOptions):
     body: bytes
     line: FileLine | None = None  # needed, unless it replaces an import
     replaces: str | None = None  # the id or the name of an import
-    again: bool = False  # count it, although another file had the very same rows
+    again: bool = False  # count it, although it has all the rows of another file
 
 
 class Loaded(Struct):
@@ -58,7 +58,14 @@ def load_costs(books: Books, upload: Upload, *, store: bool) -> Loaded:
             return loaded
         if old is not None:
             loaded.outcome, record.replaces = "replaced", old.id
-        loaded.notes += _notes(transaction, books, record, file)
+        shared = costs.rows_in_common(transaction, record, file.rows)
+        for other in imports:
+            if other is not old and shared.get(other.id) == other.rows > 1 and not upload.again:
+                raise ConflictError(
+                    f"{upload.name} has all the rows of {other.name}, which would count twice. If it is a newer copy: "
+                    f"spanledger costs replace {other.id} FILE. If they are other costs, add --again"
+                )
+        loaded.notes += _notes(transaction, books, record, file, shared)
         loaded.notes += (
             f"The {other.line} line has the same amounts from {other.name}, and they count on both. "
             f"If that was a mistake: spanledger costs remove {other.id}"
@@ -147,8 +154,10 @@ def _record(upload: Upload, line: FileLine, rows: Sequence[CostRow]) -> CostImpo
     )
 
 
-def _notes(transaction: Transaction, books: Books, record: CostImport, file: CostFile) -> Iterator[str]:
-    for other, count in costs.rows_in_common(transaction, record, file.rows).items():
+def _notes(
+    transaction: Transaction, books: Books, record: CostImport, file: CostFile, shared: dict[str, int]
+) -> Iterator[str]:
+    for other, count in shared.items():
         if other != record.replaces:
             yield (
                 f"{count:,} of the rows of import {other} are in this file too, and count in both. "
