@@ -161,6 +161,16 @@ def test_a_run_inside_a_model_call_is_not_metered_twice(telemetry):
     assert_metered(telemetry, 1)
 
 
+def test_a_priced_tool_that_the_sdk_also_wraps_is_metered_once(telemetry, data):
+    (data / "prices.toml").write_text('[[tool]]\nname = "look_up"\nper_use = 0.25\n')
+    telemetry.configure()
+    agent = scripted_agent("plugin", USES_TOOL, WHOLE)
+    agent.tools = [spanledger.tool(look_up)]
+    run("plugin", agent)
+    assert telemetry.total("spanledger.cost.usd", {"gen_ai.tool.name": "look_up"}) == 0.25
+    assert telemetry.ledger().total.cost_usd == 2 * COST + Decimal("0.25")
+
+
 def test_the_cache_knows_what_an_adk_run_cost(telemetry):
     cache, agent = spanledger.ResponseCache(), scripted_agent("plugin", USES_TOOL, WHOLE)
     for _ in "12":

@@ -345,3 +345,15 @@ def test_a_plain_function_that_returns_a_coroutine_is_recorded(telemetry):
     ask = spanledger.agent("a")(spanledger.model_call(*HAIKU)(lambda: create()))
     assert asyncio.run(ask()) == HAIKU_REPLY
     assert_costs(telemetry, 1, "0.00355")
+
+
+def test_cache_reads_without_an_input_count_cost_what_the_ledger_says(telemetry):
+    with spanledger.model_call(*GPT) as call:
+        call.record({"usage": OPENAI_CHAT | {"prompt_tokens": None, "total_tokens": None}})
+    assert_costs(telemetry, 1, "0.0045")
+
+
+def test_a_call_through_litellm_is_priced_by_its_route(telemetry):
+    with spanledger.model_call("litellm", "groq/llama-3.3-70b-versatile") as call:
+        call.record({"model": "llama-3.3-70b-versatile", "usage": {"prompt_tokens": 1000, "completion_tokens": 300}})
+    assert_costs(telemetry, 1, "0.000827")

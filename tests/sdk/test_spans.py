@@ -323,3 +323,12 @@ def test_carry_binds_a_coroutine_function_too(telemetry):
         carried = spanledger.carry(work)
     asyncio.run(carried())
     assert calls_by_agent(telemetry) == {"a": 1}
+
+
+def test_a_decorator_without_brackets_takes_the_function_s_name(telemetry):
+    @spanledger.tool
+    def double(number):
+        return 2 * number
+
+    assert double(2) == 4
+    assert tree(telemetry) == [("execute_tool double", None)]

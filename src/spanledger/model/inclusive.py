@@ -10,6 +10,7 @@ from spanledger.model.usage import Usage
 # Whose totals hold tokens that an emitter may report nowhere else.
 _REASONING_APART = re.compile(r"gemini|grok|^gcp\.|^x_ai", re.IGNORECASE)
 _CACHE_APART = re.compile(r"claude|anthropic|bedrock|amazon\.nova", re.IGNORECASE)
+_CACHED_MODALITIES = {"cache_read_audio_tokens": "input_audio_tokens", "cache_read_image_tokens": "input_image_tokens"}
 
 
 class Reported(Protocol):
@@ -65,3 +66,20 @@ def _close_gap(counts: Reported, usage: Usage, gap: int, cache: int, reasoning: 
     if usage.reasoning_tokens:  # so the rest is the prompts of Gemini's own tools
         return replace(usage, input_tokens=input_tokens + gap)
     return replace(usage, output_tokens=output_tokens + gap, reasoning_tokens=gap)
+
+
+def within_wholes(usage: Usage) -> Usage:
+    """A copy in which each part has a whole, and no parts add up to more than theirs."""
+    usage = replace(usage)
+    if usage.input_tokens is None:
+        usage.cache_read_tokens = usage.cache_write_tokens = usage.cache_write_1h_tokens = None
+        usage.input_audio_tokens = usage.input_image_tokens = None
+    if usage.output_tokens is None:
+        usage.output_audio_tokens = usage.output_image_tokens = None
+    if usage.cache_write_tokens is None:
+        usage.cache_write_tokens = usage.cache_write_1h_tokens
+    usage = usage.within_totals()
+    for cached, modality in _CACHED_MODALITIES.items():
+        if tokens := getattr(usage, cached):
+            setattr(usage, cached, min(tokens, getattr(usage, modality) or 0, usage.cache_read_tokens or 0))
+    return usage

@@ -14,7 +14,7 @@ from spanledger.model import conventions, keys
 from spanledger.prices.providers import ANTHROPIC, GEMINI, VERTEX, provider_name
 from spanledger.sdk import lifecycle
 from spanledger.sdk.guard import guarded, text
-from spanledger.sdk.metering import CallMeter, current_spend, meter_tool
+from spanledger.sdk.metering import CallMeter, current_spend, meter_tool, metered_tools
 from spanledger.sdk.responses import ReplyReader
 from spanledger.sdk.state import state
 
@@ -119,6 +119,13 @@ def after_model_callback(callback_context: Any, llm_response: Any) -> None:
     _call_of(callback_context).read(llm_response)
 
 
+@guarded
+def _meter_tool(tool: Any, tool_context: Any) -> None:
+    meter_tool(tool.name, time.time_ns(), current_spend(), tool_context.agent_name)
+    if (span := trace.get_current_span()) is not trace.INVALID_SPAN:
+        metered_tools[span] = tool.name
+
+
 class SpanledgerPlugin(BasePlugin):  # type: ignore[misc]
     """For `App(plugins=[...])`. Put it first, for the same reason. `version` goes on the spans of the app's agents."""
 
@@ -142,4 +149,4 @@ class SpanledgerPlugin(BasePlugin):  # type: ignore[misc]
             call.settle()
 
     async def before_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any) -> None:
-        guarded(meter_tool)(tool.name, time.time_ns(), current_spend(), tool_context.agent_name)
+        _meter_tool(tool, tool_context)

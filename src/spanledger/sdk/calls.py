@@ -31,7 +31,12 @@ _USAGE_KEYS = conventions.USAGE_KEYS | {
 }
 _TIER_KEY, _ANTHROPIC_TIER_KEY = "openai.response.service_tier", "anthropic.response.service_tier"
 
-_provider_name = lru_cache(maxsize=256)(provider_name)
+
+@lru_cache(maxsize=256)
+def _provider_name(provider: str, model: str) -> str:
+    """LiteLLM bills nobody: its route, as in `groq/llama-3.3-70b-versatile`, names who does."""
+    route, is_routed, _ = model.partition("/")
+    return provider_name(route if is_routed and provider.lower() == "litellm" else provider)
 
 
 @dataclass(eq=False)
@@ -69,10 +74,11 @@ class ModelCall(Operation):
         self._message_stream: Any = None
         self._awaits_stream = self._is_noted = False
         self._open_stream: object = None
+        model = text(self.model, MAX_NAME_LENGTH)
         self._labels = {
             conventions.OPERATION_NAME: self.operation,
-            conventions.PROVIDER_NAME: _provider_name(text(self.provider)),
-            conventions.REQUEST_MODEL: text(self.model, MAX_NAME_LENGTH),
+            conventions.PROVIDER_NAME: _provider_name(text(self.provider), model),
+            conventions.REQUEST_MODEL: model,
         }
         self._prompt: Attributes = {}
         if self.prompt or self.prompt_version or self.template:

@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Iterator
 from decimal import Decimal
+from weakref import WeakKeyDictionary
 
-from opentelemetry import context
+from opentelemetry import context, trace
 
 from spanledger.model import conventions
 from spanledger.model.model_names import billed_model
@@ -19,6 +20,9 @@ SPEND = context.create_key("spanledger.spend")
 WRAPPED = context.create_key("spanledger.wrapped")
 
 Labels = dict[str, str]
+
+# The tool of each framework's span that has been metered. The ledger takes ours directly inside it for the same use.
+metered_tools: WeakKeyDictionary[trace.Span, str] = WeakKeyDictionary()
 
 _adding = threading.RLock()  # the garbage collector may end a stream's call at any point
 

@@ -65,6 +65,12 @@ class Operation:
     _inner: context.Context | None = None  # the context of the work inside
     _start_ns = 0
 
+    def __new__(cls, *given: Any, **options: Any) -> Any:
+        """Written without brackets, a decorator takes its function's name."""
+        if given and inspect.isfunction(given[0]):
+            return cast(Any, cls)(given[0].__name__, **options)(given[0])
+        return super().__new__(cls)
+
     def _describe(self, outer: context.Context) -> tuple[str, Attributes]:
         """The span's name and first attributes. Whatever changes during one use is made here."""
         raise NotImplementedError

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from spanledger.model.inclusive import inclusive
+from spanledger.model.inclusive import inclusive, within_wholes
 from spanledger.model.model_names import MAX_NAME_LENGTH
 from spanledger.model.usage import Usage
 from spanledger.model.usage_objects import UsageObject, count_searches, fields_of, parse_usage_object, word_of
@@ -164,7 +164,8 @@ class ReplyReader:
             usage.output_tokens = usage.output_tokens or 0
         web, files = self._searches
         usage.web_searches, usage.file_searches = usage.web_searches or web, files
-        return usage
+        has_parts = usage.input_audio_tokens or usage.input_image_tokens or usage.cache_write_1h_tokens
+        return within_wholes(usage) if has_parts or usage.input_tokens is None else usage
 
 
 def _id_in(fields: Mapping[str, Any]) -> object:

@@ -2,12 +2,12 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from opentelemetry import context
+from opentelemetry import context, trace
 
 from spanledger.model import conventions
 from spanledger.sdk.decisions import digest_of
 from spanledger.sdk.guard import guarded, text
-from spanledger.sdk.metering import current_spend, meter_tool
+from spanledger.sdk.metering import current_spend, meter_tool, metered_tools
 from spanledger.sdk.operation import Attributes, Operation, given, record_duration
 from spanledger.sdk.runs import current_agent
 from spanledger.sdk.state import state
@@ -30,6 +30,7 @@ class Tool(Operation):
 
     def _describe(self, outer: context.Context) -> tuple[str, Attributes]:
         self.name = text(self.name)
+        self._is_metered = bool(metered_tools) and metered_tools.get(trace.get_current_span(outer)) == self.name
         named = {
             conventions.OPERATION_NAME: "execute_tool",
             conventions.TOOL_NAME: self.name,
@@ -44,7 +45,8 @@ class Tool(Operation):
             agent.note_tool_call()
             labels[conventions.AGENT_NAME] = agent.name
         record_duration(state.instruments.tool_duration, seconds, labels, error_type)
-        meter_tool(self.name, self._start_ns, current_spend(self._inner), labels.get(conventions.AGENT_NAME))
+        if not self._is_metered:
+            meter_tool(self.name, self._start_ns, current_spend(self._inner), labels.get(conventions.AGENT_NAME))
 
 
 @dataclass(eq=False)
