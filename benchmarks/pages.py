@@ -26,6 +26,7 @@ _PAGES = {
     "Overview of one customer": f"/?{_DECEMBER}&where=customer=C-17",
     "Explore by day and model": f"/explore?{_DECEMBER}&by=day,model",
     "Explore by customer": f"/explore?{_DECEMBER}&by=customer",
+    "Explore by day and customer": f"/explore?{_DECEMBER}&by=day,customer",
     "Agents": f"/agents?{_DECEMBER}",
     "Agent": f"/agent?{_DECEMBER}&name=agent-3",
     "Runs": f"/runs?{_DECEMBER}",
@@ -105,6 +106,7 @@ def main() -> None:
             with arriving(server, workload, options.rate, results):
                 first = median_seconds(lambda: server.get(_PAGES["Overview"]), 1)
                 results.add("The first page after a launch", 1000 * first, "ms")
+                server.get("/api/alerts")  # waits for the check for drift that a launch starts
                 for name, path in (_PAGES | {"Run": f"/run?id={run}"}).items():
                     time_page(server, name, path, results)
                 time_long_run(server, results)

@@ -7,7 +7,7 @@ from spanledger.store.query import aggregate
 from tests.support import agent, chat, send, tool
 
 
-@pytest.mark.parametrize("by", ["run", "task", "label.team"])
+@pytest.mark.parametrize("by", [["run"], ["task"], ["label.team"], ["day", "label.team", "model"]])
 def test_it_gives_what_one_pass_gives(books, by):
     for number, team in enumerate([None, "o'neil", "a\\b", "$x?", "b", "b", "c", "d"], 1):
         root = agent(values={"com.acme.label.team": team}, trace=number)
@@ -16,5 +16,5 @@ def test_it_gives_what_one_pass_gives(books, by):
     events = ["calls", "tool_calls"]
     with books.reading() as transaction:
         for count in range(1, 10):
-            expected = aggregate(transaction, Selection(), [by], MEASURED, costliest=count, having=events)
-            assert costliest_groups(transaction, Selection(), [by], MEASURED, count, events) == expected
+            expected = aggregate(transaction, Selection(), by, MEASURED, costliest=count, having=events)
+            assert costliest_groups(transaction, Selection(), by, MEASURED, count, events) == expected

@@ -23,11 +23,12 @@ def costliest_groups(
 ) -> list[tuple[Any, ...]]:
     """What `aggregate` gives. Ranking on cost alone, then measuring only the winners, is up to three times faster."""
     only = "true"
-    if count and count <= _MOST_NAMED and len(by) == 1 and by[0].startswith(_MANY_VALUED):
+    many = next((name for name in by if name.startswith(_MANY_VALUED)), None)
+    if many and count and count <= _MOST_NAMED:
         ranks = "(cost_usd IS NOT NULL OR input_tokens IS NOT NULL)"
-        names = [row[0] for row in aggregate(transaction, selection, by, [], costliest=count, only=ranks)]
+        names = [row[by.index(many)] for row in aggregate(transaction, selection, by, [], costliest=count, only=ranks)]
         if len(names) == count and all(name is None or name.isprintable() for name in names):
-            only = among(by[0], names)
+            only = among(many, list(dict.fromkeys(names)))
     return aggregate(transaction, selection, by, measures, costliest=count, only=only, having=having)
 
 
