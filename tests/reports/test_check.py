@@ -89,6 +89,7 @@ def test_our_own_sdk_is_clean(telemetry, tmp_path):  # noqa: F811
         ),
         (chat(values={"gen_ai.input.messages": SECRET}), "captured_content", "gen_ai.input.messages"),
         (chat(values={"gen_ai.prompt.variable.who": SECRET}), "captured_content", "gen_ai.prompt.variable.*"),
+        (agent(values={"crew_tasks": SECRET}), "captured_content", "crew_tasks"),
         (chat(input=1200, cached=8000), "cache_excluded", "claude-haiku-4-5"),
         (
             chat(values={"gen_ai.usage.reasoning.output_tokens": 900}),
@@ -132,6 +133,19 @@ def test_twins_are_found_across_files_and_a_resent_span_counts_once():
         ("invented_key", "one", 1),
     ]
     assert (checked.spans, checked.calls) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("key", "settings", "is_content"),
+    [
+        ("llm.invocation_parameters", {"system_instruction": SECRET}, True),
+        ("llm.invocation_parameters", {"temperature": 1, "instructions": None}, False),
+        ("model_request_parameters", {"instruction_parts": [{"content": SECRET}]}, True),
+        ("model_request_parameters", {"instruction_parts": [], "output_mode": "text"}, False),
+    ],
+)
+def test_a_system_prompt_among_the_settings_is_content(key, settings, is_content):
+    assert found(request(chat(values={key: json.dumps(settings)}))) == [("captured_content", key, 1)] * is_content
 
 
 def test_content_in_events_is_found():

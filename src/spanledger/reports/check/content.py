@@ -9,7 +9,8 @@ from spanledger.reports.check.findings import Problem
 _OTHER_CONTENT_KEYS = re.compile(
     r"""gen_ai\.(prompt|completion)(\.N\.(.*\.)?(content|arguments|reasoning|refusal))?
     |gen_ai\.(task\.(input|output)|tool\.(args|arguments|input|output|result)|content\.(prompt|completion))
-    |(input|output)\.value|final_result|tool_(arguments|response)|all_messages_events|(request|response)_data|crew_inputs
+    |(input|output)\.value|final_result|tool_(arguments|response)|all_messages_events|(request|response)_data
+    |crew_(inputs|tasks|agents)
     |llm\.(input|output)_messages\.N\..*\.(content|text|arguments|arguments_json|url)
     |llm\.(prompts(\..*)?|prompt_template\.(template|variables))
     |llm\.\w+\.(messages|choices|content|contents|candidates|input|output|instructions|system)
@@ -24,6 +25,9 @@ _LEFT_OUT = re.compile(r"\W*(redacted|null|none|not specified)?\W*", re.IGNORECA
 _LONGEST_PLACEHOLDER = 24
 _MESSAGE_KEYS = (conventions.INPUT_MESSAGES, conventions.OUTPUT_MESSAGES, "pydantic_ai.all_messages")
 _PART_WITH_CONTENT = re.compile(r"""["'](content|text|arguments|response|result|uri)["']\s*:""")
+# Settings, among which some emitters put the system prompt.
+_SETTINGS_KEYS = ("llm.invocation_parameters", "model_request_parameters")
+_INSTRUCTIONS = re.compile(r'"(system|system_instruction|instructions|instruction_parts)":\s*[\[{\s]*"[^"]')
 
 # The events that carried content before the conventions moved it to attributes.
 CONTENT_EVENTS = re.compile(
@@ -45,6 +49,7 @@ def is_content_key(key: str) -> bool:
     """For a key whose indexes are written N."""
     return (
         key in conventions.CONTENT_KEYS
+        or key in _SETTINGS_KEYS
         or key.startswith(conventions.PROMPT_VARIABLE_PREFIX)
         or _OTHER_CONTENT_KEYS.fullmatch(key) is not None
     )
@@ -57,6 +62,8 @@ def holds_content(key: str, value: Value) -> bool:
     text = str(value)
     if len(text) <= _LONGEST_PLACEHOLDER and _LEFT_OUT.fullmatch(text.replace("_", "")):
         return False
+    if key in _SETTINGS_KEYS:
+        return _INSTRUCTIONS.search(text) is not None
     if key in _MESSAGE_KEYS and text.startswith("[") and "parts" in text:
         return _PART_WITH_CONTENT.search(text) is not None
     return True
