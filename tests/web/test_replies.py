@@ -124,6 +124,14 @@ def test_a_week_leads_to_its_runs_within_the_period(server):
     assert link in unescape(shown) and "All runs 1 0 9,200" in text(server.get(link))
 
 
+def test_many_groups_come_in_pages_under_one_total(server):
+    server.post(request(*(chat(input=n * 10**6, output=0, trace=n) for n in range(1, 61))))
+    for path, noun in ("/explore?by=run", "Groups"), ("/runs?", "Runs"):
+        first, second = (text(server.get(f"{path}&page={number}")) for number in (1, 2))
+        assert "$11.00" in first and f"$1,830.00 {noun} 1 to 50 Next" in first
+        assert "$11.00" not in second and f"$1,830.00 {noun} 51 to 60 of 60 Previous" in second
+
+
 def test_a_long_run_comes_in_pages(server):
     root = agent(seconds=1000)
     server.post(request(root, *(chat(input=1000 + n, parent=root, after=n) for n in range(450))))

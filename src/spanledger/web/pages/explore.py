@@ -18,8 +18,7 @@ from spanledger.web.scope import Scope, scoped
 from spanledger.web.visit import Reply, View, Visit, attachment, typed
 
 _PAGE_ROWS = 50
-_MOST_ROWS = 500
-_MOST_ROWS_OVER_TIME = 3000
+_MOST_ROWS = 3000
 _MOST_DOWNLOADED = 250_000
 
 
@@ -27,12 +26,15 @@ _MOST_DOWNLOADED = 250_000
 def explore(visit: Visit, scope: Scope) -> View:
     by, measure = _grouping(visit), MEASURES[visit.choice("measure", list(MEASURES))]
     step = next((period for period in PERIODS if period in by), None)
-    limit = _MOST_ROWS_OVER_TIME if step else _MOST_ROWS
+    by_cost = step is None and measure is MEASURES["cost"]  # the report's own order, so a page needs no later rows
+    limit = min(visit.page * _PAGE_ROWS, _MOST_ROWS) if by_cost else _MOST_ROWS
     report = visit.ask(reports.report, ReportQuery(**scope.filter, by=by, limit=limit))
     groups = groups_of(report)
     if step is None:
         groups.sort(key=lambda group: -measure.value(group[1]))
-    page = page_of(groups, visit.page, _PAGE_ROWS)
+    can_go_on = report.more_rows and limit < _MOST_ROWS
+    page = page_of(groups, visit.page, _PAGE_ROWS, is_all=not can_go_on)
+    page.has_next |= can_go_on
     largest = max((measure.value(totals) for _, totals in groups), default=0)
     values = {
         "report": report,
@@ -41,6 +43,7 @@ def explore(visit: Visit, scope: Scope) -> View:
         "measure": measure,
         "measures": MEASURES,
         "page": page,
+        "is_cut": report.more_rows and not can_go_on,
         "rows": [_row(visit, scope, by, group, measure, largest) for group in page.items],
         "chart": step and groups and _chart(visit, scope, by, step, None if report.more_rows else groups, measure),
     }
