@@ -58,13 +58,22 @@ def _precedence(span: Span) -> tuple[int, bool, bool, int, bytes]:
 
 def count_traces(traces: Iterable[Trace]) -> Counting:
     joined, hosted = join_hosted(list(traces))
-    trees = [build_tree(trace) for trace in joined]
-    nodes = [node for tree in trees for node in tree]
-    calls = [node for node in nodes if node.span.role == "call"]
+    trees, nodes, calls, totals, expired = [], [], [], [], []
+    for trace in joined:  # one pass, because each further one fetches every span from memory again
+        trees.append(tree := build_tree(trace))
+        nodes += tree
+        for node in tree:
+            span = node.span
+            if span.role == "call":
+                calls.append(node)
+            elif span.usage is not None and span.role in ("agent", "workflow"):
+                totals.append(node)
+            if span.sealed:
+                expired.append(node)
     twins, sums = join_twins([n for n in calls if (n.span.trace_id, n.span.span_id) not in hosted] if hosted else calls)
 
     rollups = RollUps()
-    candidates = sums | {n for n in nodes if n.span.usage is not None and n.span.role in ("agent", "workflow")}
+    candidates = sums.union(totals)
     if candidates:
         for tree in trees:
             if not candidates.isdisjoint(tree):
@@ -77,7 +86,7 @@ def count_traces(traces: Iterable[Trace]) -> Counting:
         join_same_response((node for node in calls if node not in replayed), twins)
 
     counting = Counting([], nodes, twins, rollups, candidates - rollups.counted.keys(), {})
-    _seal([node for node in nodes if node.span.sealed], counting)
+    _seal(expired, counting)
     _enter_calls(calls, counting)
     _enter_others(counting)
     if hosted:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from spanledger.ledger.delivery import Delivery, Receipt
 from spanledger.ledger.forget import Forgetter
 from spanledger.ledger.readers import Readers
-from spanledger.ledger.settler import Settler
+from spanledger.ledger.settler import SPANS_AT_ONCE, Settler
 from spanledger.otlp import Encoding, Signal
 from spanledger.store.journal import Journal, Tallies
 
@@ -31,7 +31,8 @@ class Intake:
         self._settler.make_room(_ROOM_SECONDS)
 
     def read(self, signal: Signal, body: bytes, encoding: Encoding, content_encoding: str = "identity") -> Delivery:
-        return self._readers.read(signal, body, encoding, content_encoding)
+        behind = self._settler.backlog >= SPANS_AT_ONCE
+        return self._readers.read(signal, body, encoding, content_encoding, behind=behind)
 
     def commit(self, deliveries: Iterable[Delivery]) -> Receipt:
         receipt, spans, packed = Receipt(), [], []

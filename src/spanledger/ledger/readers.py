@@ -25,6 +25,7 @@ _LANES = 3  # requests that may wait at one worker, so that it is never idle bet
 _LEAST_BYTES = 16 << 10  # a smaller request is quicker to read than to hand over
 _HEAVY_SHARE = 0.1  # of a second spent reading, within one second
 _IDLE_SECONDS = 20
+_LANE_SECONDS = 0.1
 
 
 class Readers:
@@ -42,13 +43,16 @@ class Readers:
                 worker.kill()
                 worker.wait()
 
-    def read(self, signal: Signal, body: bytes, encoding: Encoding, content_encoding: str) -> Delivery:
+    def read(
+        self, signal: Signal, body: bytes, encoding: Encoding, content_encoding: str, *, behind: bool = False
+    ) -> Delivery:
+        """When settling is `behind`, it needs this process's core more, so a request waits a little for a worker."""
         request = signal, body, encoding, content_encoding
         if len(body) < _LEAST_BYTES:
             with self._reading_here:
                 return read_request(self._reader, *request)
         with suppress(Empty, EOFError, OSError):
-            lane = self._free_lanes.get_nowait()
+            lane = self._free_lanes.get(timeout=_LANE_SECONDS if behind and self._workers else 0)
             lane.send(request)
             answer: Delivery | BadInputError = lane.recv()
             self._free_lanes.put(lane)

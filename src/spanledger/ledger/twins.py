@@ -208,6 +208,8 @@ def _fills(outer: Span, inner: Span) -> bool:
 
 def _pair_by_time(calls: list[Node], twins: Twins, *, hits_only: bool) -> None:
     """Spans of two emitters in one service pair off, closest first, if one's time contains the other's."""
+    if len({node.span.origin.emitter for node in calls}) < 2:
+        return
     emitters: dict[str, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for node in calls:
         origin = node.span.origin
