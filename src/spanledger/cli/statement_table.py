@@ -7,7 +7,7 @@ from spanledger.cli.output import print_table, say
 from spanledger.model.costs import LINES, money
 from spanledger.model.money import ZERO
 from spanledger.reports.statement.shapes import Figures, Row, Statement, figures_of, total_of
-from spanledger.reports.statement.wording import is_partial, per_task_text
+from spanledger.reports.statement.wording import is_partial, partial_lines, per_task_text
 
 _UNALLOCATED_SHOWN = 5
 
@@ -37,12 +37,13 @@ def print_statement(statement: Statement, limit: int | None) -> None:
 
 def _print_lines(statement: Statement) -> None:
     currency, before = statement.currency, statement.previous
+    partial, partial_before = bool(partial_lines(statement)), partial_lines(before)
 
-    def beside(now: Decimal | None, then: Decimal | None) -> list[str]:
+    def beside(now: Decimal | None, then: Decimal | None, was_partial: bool) -> list[str]:
         if before is None:
             return []
         change = "" if now is None or not then else f"{(now - then) / abs(then):+.1%}"
-        return [_amount(then, currency, "no data"), change]
+        return [_line_amount(then, currency, was_partial), change]
 
     rows = []
     for line in LINES:
@@ -58,12 +59,11 @@ def _print_lines(statement: Statement) -> None:
                 name,
                 text,
                 "" if share is None else f"{share:.1%}",
-                *beside(amount, before.lines[line] if before else None),
+                *beside(amount, before.lines[line] if before else None, line in partial_before),
             ]
         )
-    partial = any(is_partial(statement, line) for line in LINES)
     total = _line_amount(statement.total, currency, partial)
-    footer = ["total", total, "", *beside(statement.total, before.total if before else None)]
+    footer = ["total", total, "", *beside(statement.total, before.total if before else None, bool(partial_before))]
     header = ["line", statement.month, "share", *([before.month, "change"] if before else [])]
     print_table(header, rows, footer=footer)
     if statement.tasks:
@@ -78,8 +78,9 @@ def _print_lines(statement: Statement) -> None:
             ),
         ):
             if cost is not None:
-                then = f", against {per_task_text(earlier, currency)} the month before" if earlier is not None else ""
-                say(f"Cost per {noun}: {'≥ ' * partial}{per_task_text(cost, currency)} over {count:,}{then}.")
+                then = _per_task(earlier, currency, bool(partial_before))
+                against = f", against {then} the month before" if then else ""
+                say(f"Cost per {noun}: {_per_task(cost, currency, partial)} over {count:,}{against}.")
 
 
 def _print_rows(statement: Statement, limit: int | None) -> None:
@@ -87,12 +88,13 @@ def _print_rows(statement: Statement, limit: int | None) -> None:
     lines = [line for line in LINES if statement.lines[line] is not None]
     compared = before is not None and before.total is not None
 
-    def cells(row: Figures, partial: Collection[str] = ()) -> list[str]:
+    def cells(row: Figures, partial: Collection[str] = (), was_partial: bool = False) -> list[str]:
         partial = partial or (["inference"] if row.calls_left_out else [])
         marked = {*partial, "total"} if partial else ()
         amounts = [_line_amount(getattr(row, name), currency, name in marked, "") for name in (*lines, "total")]
-        earlier = [_amount(row.previous_total, currency, "")] if compared else []
-        costs = [per_task_text(row.cost_per_task, currency), per_task_text(row.cost_per_successful_task, currency)]
+        was_partial = was_partial or row.previous_calls_left_out > 0
+        earlier = [_line_amount(row.previous_total, currency, was_partial, "")] if compared else []
+        costs = [_per_task(cost, currency, bool(partial)) for cost in (row.cost_per_task, row.cost_per_successful_task)]
         return [*amounts, *earlier, f"{row.tasks:,}" if row.tasks else "", *costs]
 
     whole = Figures(
@@ -108,8 +110,9 @@ def _print_rows(statement: Statement, limit: int | None) -> None:
     header = [*statement.by, *lines, "total", *earlier, "tasks", "per task", "per success"]
     rows = [[*names, *cells(figures)] for names, figures in _shortened(statement.rows, statement.by, limit)]
     if compared and (ended := _previous_of_ended(statement)):
-        rows.append([*_padded(f"(only in {earlier[0]})", statement.by), *cells(Figures(previous_total=ended))])
-    footer = cells(whole, [line for line in LINES if is_partial(statement, line)])
+        gone = cells(Figures(previous_total=ended), was_partial=bool(partial_lines(before)))
+        rows.append([*_padded(f"(only in {earlier[0]})", statement.by), *gone])
+    footer = cells(whole, partial_lines(statement), bool(partial_lines(before)))
     print_table(header, rows, left=len(statement.by), footer=[*_padded("total", statement.by), *footer])
 
 
@@ -147,7 +150,10 @@ def _shortened(rows: Sequence[Row], by: Sequence[str], limit: int | None) -> lis
     groups = [each for each in named if each[1].kind == "group"]
     if limit is not None and len(groups) > limit + 1:
         rest = [figures for _, figures in groups[limit:]]
-        others = Figures(calls_left_out=sum(figures.calls_left_out for figures in rest))
+        others = Figures(
+            calls_left_out=sum(figures.calls_left_out for figures in rest),
+            previous_calls_left_out=sum(figures.previous_calls_left_out for figures in rest),
+        )
         for name in (*LINES, "total", "previous_total"):
             setattr(others, name, total_of(getattr(figures, name) for figures in rest))
         groups[limit:] = [(_padded(f"({len(rest):,} more)", by), others)]
@@ -158,8 +164,8 @@ def _padded(name: str, by: Sequence[str]) -> list[str]:
     return [name, *[""] * (len(by) - 1)]
 
 
-def _amount(amount: Decimal | None, currency: str, otherwise: str) -> str:
-    return otherwise if amount is None else money(amount, currency)
+def _per_task(amount: Decimal | None, currency: str, partial: bool) -> str:
+    return ("≥ " if partial and amount is not None else "") + per_task_text(amount, currency)
 
 
 def _line_amount(amount: Decimal | None, currency: str, partial: bool, otherwise: str = "no data") -> str:

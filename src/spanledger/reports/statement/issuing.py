@@ -148,9 +148,10 @@ class _Issuer:
         if before.adjustments is not None:
             before.adjustments.rows = []
         statement.previous = Summary(**{name: getattr(before, name) for name in Summary.__struct_fields__})
-        totals = {_identity(row, before.by): row["total"] for row in before.rows}
+        earlier = {_identity(row, before.by): row for row in before.rows}
         for row in statement.rows:
-            row["previous_total"] = totals.get(_identity(row, statement.by))
+            if then := earlier.get(_identity(row, statement.by)):
+                row["previous_total"], row["previous_calls_left_out"] = then["total"], then["calls_left_out"]
         return statement
 
 

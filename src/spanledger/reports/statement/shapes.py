@@ -29,6 +29,7 @@ class Figures(Struct, kw_only=True):
     cost_per_task: Decimal | None = None
     cost_per_successful_task: Decimal | None = None
     calls_left_out: int = 0
+    previous_calls_left_out: int = 0  # last, since it only marks `previous_total` and is no column of a file
 
 
 class LeftOut(Struct, kw_only=True):
@@ -63,6 +64,8 @@ class Summary(Struct, kw_only=True):
     successful_tasks: int
     cost_per_task: Decimal | None
     cost_per_successful_task: Decimal | None
+    inference_status: Literal["estimate", "reconciled"]
+    left_out: LeftOut
     closed_at: datetime | None = None
     adjustments: Adjustments | None = None
 
@@ -73,9 +76,7 @@ class Statement(Summary, kw_only=True):
     shares: Lines  # of the total, from 0 to 1
     rows: list[Row]
     previous: Summary | None = None
-    inference_status: Literal["estimate", "reconciled"]
     booked: Decimal | None  # the part of inference that the providers' bills added
-    left_out: LeftOut
     unallocated: list[Unallocated]  # the largest parts of that row
     rules: dict[Line, str]
     notes: list[str]
@@ -99,8 +100,8 @@ def total_of(amounts: Iterable[Decimal | None]) -> Decimal | None:
 
 def flat_rows(statement: Statement) -> tuple[list[str], list[tuple[Any, ...]]]:
     """A header and the rows, with no total among them: each column of amounts adds up to its line."""
-    header = ["month", "currency", *statement.by, *Figures.__struct_fields__]
+    header = ["month", "currency", *statement.by, *Figures.__struct_fields__[:-1]]
     shared = statement.month, statement.currency
     return header, [
-        (*shared, *(row[name] for name in statement.by), *astuple(figures_of(row))) for row in statement.rows
+        (*shared, *(row[name] for name in statement.by), *astuple(figures_of(row))[:-1]) for row in statement.rows
     ]

@@ -2,11 +2,11 @@
 
 from decimal import Decimal
 
-from spanledger.model.costs import Line, money
-from spanledger.reports.statement.shapes import Statement
+from spanledger.model.costs import LINES, Line, money
+from spanledger.reports.statement.shapes import Summary
 
 
-def is_partial(statement: Statement, line: Line) -> bool:
+def is_partial(statement: Summary, line: Line) -> bool:
     """Whether the line is only a lower bound."""
     left_out = statement.left_out
     if line == "inference":
@@ -18,6 +18,11 @@ def is_partial(statement: Statement, line: Line) -> bool:
         )
         return statement.inference_status == "estimate" and any(calls)
     return line in left_out.minutes_without_rate or (line == "review" and left_out.runs_awaiting_review > 0)
+
+
+def partial_lines(statement: Summary | None) -> list[Line]:
+    """With any of them, the total and the costs per task are lower bounds too."""
+    return [line for line in LINES if statement and is_partial(statement, line)]
 
 
 def per_task_text(amount: Decimal | None, currency: str) -> str:

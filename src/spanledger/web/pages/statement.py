@@ -11,7 +11,7 @@ from spanledger.reports.exports.files import StatementExport
 from spanledger.reports.statement.issuing import StatementQuery
 from spanledger.reports.statement.month import DAY, first_day_of
 from spanledger.reports.statement.shapes import figures_of
-from spanledger.reports.statement.wording import is_partial, per_task_text
+from spanledger.reports.statement.wording import is_partial, partial_lines, per_task_text
 from spanledger.store.query import time_range
 from spanledger.web import charts
 from spanledger.web.paging import page_of
@@ -32,6 +32,7 @@ def statement(visit: Visit) -> View:
         "statement": found,
         "lines": LINES,
         "partial": {line: is_partial(found, line) for line in LINES},
+        "partial_before": partial_lines(found.previous),
         "shares": charts.shares({line: max(0, found.lines[line] or 0) for line in LINES}),
         "page": page_of([row for row in rows if row[1].kind == "group"], visit.page, _PAGE_ROWS),
         "other_rows": [figures for _, figures in rows if figures.kind != "group"],
