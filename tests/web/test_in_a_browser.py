@@ -139,3 +139,16 @@ def test_a_large_ledgers_slower_figures_follow(page, data, monkeypatch):
             assert "data-later" in page.goto(server.url + path).text()
             expect(page.locator("[data-later]")).to_have_count(0)
             expect(page.locator(later)).to_contain_text("$0.00355")
+
+
+def test_a_heading_ends_where_its_shortest_amount_does(page, demo):
+    page.goto(demo.url)
+    ends = page.locator("#agents table").evaluate("""table => [4, 3, 2, 1].map(back => [...table.rows].flatMap(row => {
+        const texts = document.createTreeWalker(row.cells[row.cells.length - back], NodeFilter.SHOW_TEXT);
+        while (texts.nextNode() && !texts.currentNode.data.trim());
+        const range = new Range();
+        range.selectNode(texts.currentNode);
+        return row.rowIndex == 0 || range.toString().includes("$") ? [range.getBoundingClientRect().right] : [];
+    }))""")
+    for heading, *amounts in ends:
+        assert heading == pytest.approx(min(amounts), abs=3)

@@ -68,8 +68,12 @@ function alignDecimals(table) {
     if (!columns.has(column)) columns.set(column, []);
     columns.get(column).push([text, decimals.length]);
   }
-  for (const amounts of columns.values()) {
-    const most = Math.max(...amounts.map(([, places]) => places));
+  const heads = table.tHead?.rows[0].cells ?? [];
+  for (const [column, amounts] of columns) {
+    const lengths = amounts.map(([, places]) => places), most = Math.max(...lengths);
+    // The heading ends where the shortest amount does, so that it stands over every one.
+    const heading = heads[heads.length - column]?.lastChild;
+    if (heading?.data) amounts.push([heading, Math.min(...lengths)]);
     for (const [text, places] of amounts.filter(([, places]) => places < most)) {
       const filler = element("span", "filler");
       filler.dataset.zeros = "0".repeat(most - places);
