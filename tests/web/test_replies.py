@@ -7,11 +7,15 @@ from html import unescape
 from urllib.parse import urlencode
 
 import pytest
+import urllib3
 
 from spanledger.model.errors import BadInputError
+from spanledger.server.running import serving
 from spanledger.settings import load_settings
 from spanledger.web import ROUTES
 from tests.audit.records import record
+from tests.openai_stand_in import StandIn
+from tests.sources.openai.test_sync import nested
 from tests.support import CASES, Server, agent, case_requests, chat, request, run
 from tests.web.reading import text
 
@@ -70,6 +74,9 @@ def test_adding_a_rate_twice_writes_it_once(server, data):
         ("/?since=soon", 400, "cannot read 'soon'"),
         ("/?since=2026-12-02&through=2026-12-01", 400, "ends before it starts"),
         ("/runs?page=0", 400, "page"),
+        ("/statment", 404, "no page to open at /statment"),
+        ("/%3Cb%3E", 404, "no page to open at /<b>"),
+        ("/prices/preview", 405, "no page to open"),
         ("/run?id=" + "f" * 32, 404, "no trace"),
         ("/session?id=sess_x", 404, "no hosted session"),
         ("/statement?month=13", 400, "month"),
@@ -181,3 +188,40 @@ def test_a_closed_month_shows_what_came_later_apart(server):
     assert "Total, all in $2.00" in shown and "Inference +$1.00 The month with them $3.00" in shown
     assert b"2026-12,USD," in server.get("/statement/download?month=2026-12&format=csv").data
     assert server.get("/statement/download?month=2026-12&format=xlsx").data.startswith(b"PK")
+
+
+def test_a_program_at_a_wrong_address_gets_json(demo):
+    for reply in demo.get("/api/nothing"), demo.get("/v1/traces"), demo.post(b"{}", "/traces"):
+        assert "nothing answers" in reply.json()["message"]
+
+
+def test_a_fault_of_ours_is_a_page_too(data, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("internal detail")
+
+    monkeypatch.setattr("spanledger.web.pages.prices.prices", fail)
+    monkeypatch.setattr("spanledger.server.pages._form", fail)
+    monkeypatch.setitem(ROUTES, ("GET", "/runs"), "missing.runs")
+    with serving(data) as server:
+        for method, path in ("GET", "/prices"), ("POST", "/prices/add"), ("GET", "/runs"):
+            shown = text(urllib3.request(method, server.url + path, retries=False), 503)
+            assert "the server's log has the details" in shown and "internal detail" not in shown
+
+
+def test_the_month_before_is_marked_as_a_lower_bound(server):
+    november = "2026-11-15T12:00:00Z"
+    server.post(request(chat(input=2_000_000, output=0, at=november), chat("acme-7", at=november, trace=2)))
+    server.post(request(chat(input=3_000_000, output=0, trace=3)))
+    shown = text(server.get("/statement?month=2026-12"))
+    assert "100.0% ≥ $2.00 +50.0% $3.00" in shown and "Total ≥ $2.00 +50.0% $3.00" in shown
+
+
+def test_only_a_synced_session_says_when_it_was_fetched(server, demo, tmp_path):
+    with StandIn() as openai:
+        session, root, *subagents = nested(openai)
+    (file := tmp_path / "trace.json").write_text(json.dumps(session.export(root, subagent_turns=subagents)))
+    run("import", file)
+    shown = text(server.get(f"/session?id={session.id}"))
+    assert "Imported" in shown and "as fetched" not in shown and "turns. openai sync fetches them" in shown
+    synced = demo.get("/api/sessions").json()["sessions"][0]
+    assert "as fetched on" in text(demo.get(f"/session?id={synced['id']}"))

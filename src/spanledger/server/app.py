@@ -1,6 +1,9 @@
 """The HTTP application: all routes behind one guard."""
 
+from functools import partial
+
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
@@ -13,7 +16,7 @@ from spanledger.server.api_routes import api_routes
 from spanledger.server.bodies import Bodies
 from spanledger.server.metrics import metrics_route
 from spanledger.server.otlp_http import otlp_routes
-from spanledger.server.pages import page_routes
+from spanledger.server.pages import no_page, page_routes
 from spanledger.server.responses import failure
 
 
@@ -24,12 +27,16 @@ def build_app(books: Books, gate: Gate) -> ASGIApp:
     bodies = Bodies()
     routes = [*otlp_routes(books.intake, bodies), *api_routes(books, bodies), Route("/healthz", health)]
     routes.append(metrics_route(books))
-    app = Starlette(routes=[*routes, *page_routes(books, bodies)], exception_handlers={HTTPException: _no_route})
+    routes += page_routes(books, bodies)
+    app = Starlette(routes=routes, exception_handlers={HTTPException: partial(_no_route, books)})
     app.router.redirect_slashes = False
     return Guard(app, gate)
 
 
-async def _no_route(request: Request, error: Exception) -> Response:
+async def _no_route(books: Books, request: Request, error: Exception) -> Response:
     status = error.status_code if isinstance(error, HTTPException) else 404
+    # A POST to a wrong address is an exporter's, which logs the message.
+    if request.method == "GET" and not request.url.path.startswith(("/api/", "/v1/")):
+        return await run_in_threadpool(no_page, books, request, status)
     message = f"nothing answers {request.method} {request.url.path[:200]}. Spans go to POST /v1/traces"
     return failure(status, message, request.headers)

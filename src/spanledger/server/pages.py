@@ -14,7 +14,7 @@ from starlette.types import Message
 
 from spanledger import web
 from spanledger.books import Books
-from spanledger.model.errors import BadInputError, SpanledgerError
+from spanledger.model.errors import BadInputError
 from spanledger.server.bodies import Bodies
 
 Fields = list[tuple[str, str]]
@@ -33,7 +33,7 @@ _HEADERS = {
 
 def page_routes(books: Books, bodies: Bodies) -> list[BaseRoute]:
     async def answer(page: str, request: Request) -> Response:
-        def respond(fields: Fields, file: File | None = None, fault: SpanledgerError | None = None) -> Response:
+        def respond(fields: Fields, file: File | None = None, fault: Exception | None = None) -> Response:
             from spanledger.web import site
             from spanledger.web.visit import Visit
 
@@ -49,11 +49,20 @@ def page_routes(books: Books, bodies: Bodies) -> list[BaseRoute]:
                 return await run_in_threadpool(respond, [])
             async with bodies.read(request, web.MOST_FORM_BYTES) as body:
                 return await run_in_threadpool(respond, *await _form(request, body))
-        except SpanledgerError as error:
+        except Exception as error:
             return await run_in_threadpool(respond, [], None, error)
 
     routes = [Route(path, partial(answer, page), methods=[method]) for (method, path), page in web.ROUTES.items()]
     return [*routes, Mount("/static", StaticFiles(directory=Path(web.__file__).with_name("static")))]
+
+
+def no_page(books: Books, request: Request, status: int) -> Response:
+    from spanledger.web import site
+    from spanledger.web.visit import Visit
+
+    visit = Visit(books, request.scope["caller"], request.url.path, [], str(request.base_url))
+    reply = site.notice(visit, status, f"There is no page to open at {visit.path[:200]}")
+    return Response(reply.body, reply.status, _HEADERS, reply.media_type)
 
 
 async def _form(request: Request, body: bytes) -> tuple[Fields, File | None]:

@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from xxhash import xxh3_64_hexdigest
 
 from spanledger.api.operation import status_of
-from spanledger.model.errors import SpanledgerError, UnavailableError
+from spanledger.model.errors import SpanledgerError
 from spanledger.web import wording
 from spanledger.web.one_state import OneState
 from spanledger.web.visit import RefusedError, Reply, View, Visit, url
@@ -36,25 +36,27 @@ _templates.globals.update(
 
 def respond(page: str, visit: Visit, is_form: bool) -> Reply:
     module, _, name = page.partition(".")
-    answer = getattr(import_module(f"spanledger.web.pages.{module}"), name)
     try:
+        answer = getattr(import_module(f"spanledger.web.pages.{module}"), name)
         visit.need("admin" if is_form else "read")
         if is_form:
             return _reply(visit, answer(visit))
         with OneState(visit.books) as visit.books:
             result = answer(visit)
         return _reply(visit, result)
-    except SpanledgerError as error:
-        return failure(visit, error)
     except Exception as error:
-        log.exception("The page %s failed", visit.path)
-        message = f"the page failed with {type(error).__name__}; the server's log has the details"
-        return failure(visit, UnavailableError(message))
+        return failure(visit, error)
 
 
-def failure(visit: Visit, error: SpanledgerError) -> Reply:
-    status = 403 if isinstance(error, RefusedError) else status_of(error)
-    return _reply(visit, View("failure.html", {"message": str(error), "status": status}, status))
+def failure(visit: Visit, error: Exception) -> Reply:
+    if isinstance(error, SpanledgerError):
+        return notice(visit, 403 if isinstance(error, RefusedError) else status_of(error), str(error))
+    log.error("The page %s failed", visit.path, exc_info=error)
+    return notice(visit, 503, f"the page failed with {type(error).__name__}; the server's log has the details")
+
+
+def notice(visit: Visit, status: int, message: str) -> Reply:
+    return _reply(visit, View("failure.html", {"message": message, "status": status}, status))
 
 
 def _reply(visit: Visit, result: View | Reply) -> Reply:
