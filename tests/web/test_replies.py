@@ -8,15 +8,20 @@ from urllib.parse import urlencode
 
 import pytest
 import urllib3
+from msgspec.structs import replace
 
 from spanledger.model.errors import BadInputError
+from spanledger.reports.agents.history import History
 from spanledger.server.running import serving
 from spanledger.settings import load_settings
 from spanledger.web import ROUTES
+from spanledger.web.visit import Visit
 from tests.audit.records import record
+from tests.bills import MINI, Account, Call
 from tests.openai_stand_in import StandIn
+from tests.reports.reconcile.test_gaps import reconciled
 from tests.sources.openai.test_sync import nested
-from tests.support import CASES, Server, agent, case_requests, chat, request, run
+from tests.support import CASES, Server, agent, case_requests, chat, request, run, send
 from tests.web.reading import text
 
 FORM = "application/x-www-form-urlencoded"
@@ -225,3 +230,37 @@ def test_only_a_synced_session_says_when_it_was_fetched(server, demo, tmp_path):
     assert "Imported" in shown and "as fetched" not in shown and "turns. openai sync fetches them" in shown
     synced = demo.get("/api/sessions").json()["sessions"][0]
     assert "as fetched on" in text(demo.get(f"/session?id={synced['id']}"))
+
+
+def test_savings_and_tokens_that_are_unknown_are_not_zero(server):
+    server.post(request(chat("acme-7", cached=8000), chat(input=None, output=None, trace=2)))
+    assert "unknown saved, net of writes" in text(server.get("/?period=all"))
+    assert "$0" not in text(server.get("/explore?by=model&measure=prompt-cache"))
+    assert "unknown 1 0 unknown unknown" in text(server.get("/explore?by=model&measure=input"))
+
+
+def test_a_ledger_that_leaves_out_a_call_is_a_lower_bound_beside_the_bill(data):
+    call = Call(MINI, 3)
+    with serving(data) as server:
+        send(
+            server.books,
+            call.span(),
+            chat(MINI, input=None, output=None, trace=2, values={"gen_ai.provider.name": "openai"}),
+        )
+        reconciled(server.books, Account([call]))
+        shown = text(urllib3.request("GET", f"{server.url}/statement/reconciliation?month=2026-12"))
+    assert "The ledger ≥ $" in shown and "Total ≥ $" in shown
+
+
+def test_every_figure_from_a_sample_is_marked(data, monkeypatch):
+    ask = Visit.ask
+
+    def as_if_sampled(visit, operation, query):
+        result = ask(visit, operation, query)
+        return replace(result, sampled_one_in=2) if isinstance(result, History) else result
+
+    monkeypatch.setattr(Visit, "ask", as_if_sampled)
+    with serving(data) as server:
+        send(server.books, root := agent(), chat(cached=8000, parent=root))
+        shown = text(urllib3.request("GET", f"{server.url}/agent?name=recon-agent&period=all"))
+    assert "p50 ≈ $0.00355" in shown and "and ≈ 0.00 tool calls" in shown

@@ -27,8 +27,8 @@ def build_app(books: Books, gate: Gate) -> ASGIApp:
     bodies = Bodies()
     routes = [*otlp_routes(books.intake, bodies), *api_routes(books, bodies), Route("/healthz", health)]
     routes.append(metrics_route(books))
-    routes += page_routes(books, bodies)
-    app = Starlette(routes=routes, exception_handlers={HTTPException: partial(_no_route, books)})
+    pages = page_routes(books, bodies)
+    app = Starlette(routes=[*routes, *pages], exception_handlers={HTTPException: partial(_no_route, books)})
     app.router.redirect_slashes = False
     return Guard(app, gate)
 

@@ -36,8 +36,17 @@ def _count(title: str, value: Callable[[Totals], int]) -> Measure:
     return Measure(title, value, lambda totals: wording.number(value(totals)), wording.short)
 
 
-def _saving(title: str, value: Callable[[Totals], Decimal]) -> Measure:
-    return Measure(title, value, lambda totals: dollars(value(totals)), charts.dollar_tick)
+def _tokens(title: str, value: Callable[[Totals], int]) -> Measure:
+    def text(totals: Totals) -> str:
+        return "unknown" if totals.unknown_usage_calls and not value(totals) else wording.number(value(totals))
+
+    return Measure(title, value, text, wording.short)
+
+
+def prompt_savings(totals: Totals) -> str:
+    may_have_cached = totals.unknown_usage_calls or totals.cache_read_tokens or totals.cache_write_tokens
+    is_unknown = may_have_cached and totals.cost_status != "complete" and not totals.prompt_cache_saved_usd
+    return "unknown" if is_unknown else dollars(totals.prompt_cache_saved_usd)
 
 
 def response_savings(totals: Totals) -> str:
@@ -49,13 +58,15 @@ MEASURES = {
     "cost": Measure("Cost", lambda totals: totals.cost_usd, wording.cost, charts.dollar_tick),
     "calls": _count("Model calls", lambda totals: totals.calls),
     "tools": _count("Tool calls", lambda totals: totals.tool_calls),
-    "input": _count("Input tokens", lambda totals: totals.input_tokens),
-    "output": _count("Output tokens", lambda totals: totals.output_tokens),
+    "input": _tokens("Input tokens", lambda totals: totals.input_tokens),
+    "output": _tokens("Output tokens", lambda totals: totals.output_tokens),
     "failed": _count("Failed calls", lambda totals: totals.failed_calls),
     "response-cache": Measure(
         "Saved by cached answers", lambda totals: totals.response_cache_saved_usd, response_savings, charts.dollar_tick
     ),
-    "prompt-cache": _saving("Saved by prompt caching", lambda totals: totals.prompt_cache_saved_usd),
+    "prompt-cache": Measure(
+        "Saved by prompt caching", lambda totals: totals.prompt_cache_saved_usd, prompt_savings, charts.dollar_tick
+    ),
 }
 
 
