@@ -153,9 +153,11 @@ def _print_rows(result: Reconciliation, by: By) -> None:
     causes = [cause for cause in CAUSES if cause == "left_usd" or any(_shows(getattr(t, cause)) for _, t in totals)]
 
     def cells(figures: Figures) -> list[str]:
-        unknown = not figures.ledger_usd and (figures.unpriced_calls or figures.unknown_usage_calls)
+        ledger = dollars(figures.ledger_usd)
+        if figures.unpriced_calls or figures.unknown_usage_calls:
+            ledger = f"≥ {ledger}" if figures.ledger_usd else "unknown"
         gaps = [getattr(figures, name) for name in ("gap_usd", *causes)]
-        return ["unknown" if unknown else dollars(figures.ledger_usd), dollars(figures.bill_usd), *map(_signed, gaps)]
+        return [ledger, dollars(figures.bill_usd), *map(_signed, gaps)]
 
     print_table(
         [*keys, "ledger", "bill", "gap", *(CAUSES[cause] for cause in causes)],
