@@ -4,12 +4,39 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from spanledger.books import Books
-from tests.support import Server
+from tests.clickhouse import empty_clickhouse
+from tests.support import ROOT, Server
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+_ON_BOTH_STORES = os.environ.get("TEST_CLICKHOUSE_PACKAGES", "store,ledger,reports").split(",")
+
+
+def pytest_generate_tests(metafunc):
+    """The tests of these packages that open a ledger run on DuckDB and on ClickHouse, unless marked `one_store`."""
+    package = metafunc.definition.path.relative_to(ROOT / "tests").parts[0]
+    is_exempt = metafunc.definition.get_closest_marker("one_store")
+    if package in _ON_BOTH_STORES and "data" in metafunc.fixturenames and not is_exempt:
+        metafunc.parametrize("store", ["duckdb", "clickhouse"], indirect=True)
+
+
+@pytest.fixture
+def store(request, monkeypatch, _own_environment):
+    """The name of the store that the test's books, commands and servers use."""
+    name = getattr(request, "param", "duckdb")
+    if name == "clickhouse":
+        monkeypatch.setenv("SPANLEDGER_STORE", request.getfixturevalue("clickhouse_url"))
+    return name
+
+
+@pytest.fixture
+def clickhouse_url():
+    with empty_clickhouse() as url:
+        yield url
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +48,7 @@ def _own_environment(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def data(tmp_path):
+def data(tmp_path, store):
     """The data folder that commands use by default."""
     (tmp_path / "data").mkdir(exist_ok=True)
     return tmp_path / "data"

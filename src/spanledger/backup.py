@@ -25,7 +25,7 @@ MANIFEST = "backup.json"
 _LEDGER = "ledger.duckdb"
 # After the ledger, so that the journal is never behind it. By name, so that no private key is ever among them.
 _SQLITE_FILES = ("spans.journal", LOG_NAME)
-_PLAIN_FILES = ("spanledger.toml", "prices.toml", "tokens.json", "FORMAT")
+_PLAIN_FILES = ("spanledger.toml", "prices.toml", "tokens.json", "FORMAT", "STORE")
 _FILES = (_LEDGER, *_SQLITE_FILES, *_PLAIN_FILES)
 
 

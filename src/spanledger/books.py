@@ -1,8 +1,9 @@
 """A data folder, open. One process holds it at a time; `api.client` finds that process or becomes it."""
 
+import json
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -15,32 +16,52 @@ from spanledger.ledger.settler import Settler
 from spanledger.model.errors import BadInputError
 from spanledger.prices.price_file import PriceFile
 from spanledger.settings import load_settings
+from spanledger.store.binding import KEEPERS, Location, Role, find_store, require_clickhouse
 from spanledger.store.database import Transaction
-from spanledger.store.store import Store
+from spanledger.store.store import LocalStore, Store
 
 T = TypeVar("T")
 
 
 class Books:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, store: str | None = None, role: Role = "all") -> None:
+        """`store` is a URL. With none, it is the one that the folder belongs to."""
+        self.folder, self.keeps_books = folder, role in KEEPERS
         self.settings = load_settings(folder)
-        self.prices = PriceFile(folder / "prices.toml")
+        self.prices = PriceFile(folder / ("prices.toml" if self.keeps_books else "shared-prices.toml"))
         try:
-            readers = Readers(Reader(self.settings.labels, self.settings.keys))
+            reader = Reader(self.settings.labels, self.settings.keys)
         except BadInputError as error:
             raise BadInputError(f"{folder / 'spanledger.toml'}: {error}") from error
         self._parts: dict[object, Any] = {}
         self._opening = threading.RLock()
+        self.store: Store
         with ExitStack() as stack:
-            self.store = Store(folder, self.settings.store.memory_mb)
-            stack.callback(self.store.close)
-            self.settler = Settler(self.store, self.prices)
+            if location := find_store(folder, store):
+                reader = self._open_shared(stack, location, role)
+            elif role != "all":
+                raise BadInputError(f"--role {role} shares the work with other nodes, so it needs --store")
+            else:
+                self.store = stack.enter_context(closing(LocalStore(folder, self.settings.store.memory_mb)))
+                self.settler = Settler(self.store, self.prices)
             stack.callback(self.settler.stop)
-            stack.callback(readers.close)
+            readers = stack.enter_context(closing(Readers(reader)))
             self.forgetter = Forgetter(self.store, self.settler)
-            self.intake = Intake(self.store.journal, self.settler, readers, self.forgetter)
+            self.intake = Intake(self.store, self.settler, readers, self.forgetter)
             self._open = stack.pop_all()
+
+    def _open_shared(self, stack: ExitStack, location: Location, role: Role) -> Reader:
+        """Every node reads spans by the settings of the one that keeps the books."""
+        require_clickhouse()
+        from spanledger.ledger.shared_settler import SharedSettler
+        from spanledger.store.clickhouse.store import SharedStore
+
+        store = stack.enter_context(closing(SharedStore(self.folder, self.settings.store.memory_mb, location, role)))
+        if self.keeps_books:
+            store.publish("keys", json.dumps([self.settings.labels, self.settings.keys]))
+        reader = Reader(*json.loads(store.fact("keys") or "[{}, {}]"))
+        self.store, self.settler = store, SharedSettler(store, self.prices, role)
+        return reader
 
     def __enter__(self) -> Self:
         return self
@@ -73,13 +94,20 @@ class Books:
         with self.settler.writing, self.store.database.transaction() as transaction:
             yield transaction
 
+    @contextmanager
+    def restating(self) -> Iterator[Transaction]:
+        """`writing`, for a change to the entries themselves."""
+        self.settler.catch_up()
+        with self.settler.leading(), self.store.database.transaction() as transaction:
+            yield transaction
+
     def expire_spans(self, received_before: float) -> int:
         """Seal the traces that began to arrive before a Unix time. Returns how many."""
         self.settler.catch_up()
         total = 0
-        while True:
-            with self.settler.writing:
-                traces = expire_oldest(self.store, received_before)
-            if traces is None:
-                return total
+        while self.store.journal.received_before(received_before, self.store.journal.last_batch(), 1):
+            with self.settler.leading():
+                if (traces := expire_oldest(self.store, received_before)) is None:
+                    break
             total += traces
+        return total

@@ -84,7 +84,9 @@ def test_counting_ignores_order_and_repeats(seed, size):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_settling_tangles_piece_by_piece_equals_counting_them_at_once(books, seed):
+def test_settling_tangles_piece_by_piece_equals_counting_them_at_once(books, store, seed):
+    if store == "clickhouse" and seed:
+        pytest.skip("one seed is enough for the slower store")
     random, spans = Random(seed), []
     for number in range(150):
         shift = number * 3600 * SECOND
@@ -103,7 +105,9 @@ def test_settling_tangles_piece_by_piece_equals_counting_them_at_once(books, see
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_settling_the_cases_piece_by_piece_equals_counting_them_at_once(books, seed):
+def test_settling_the_cases_piece_by_piece_equals_counting_them_at_once(books, store, seed):
+    if store == "clickhouse" and seed:
+        pytest.skip("one seed is enough for the slower store")
     reader, days, spans = Reader(), count(), []
     for case in CASES:
         # Some cases were written for the same moment, and would be each other's twins.
@@ -114,6 +118,7 @@ def test_settling_the_cases_piece_by_piece_equals_counting_them_at_once(books, s
     assert stored(books) == counted_at_once(spans)
 
 
+@pytest.mark.one_store
 def test_a_crash_between_counting_and_posting_changes_nothing(data):
     spans = list(tangle(Random(1), 200))
     with Books(data) as books:

@@ -14,10 +14,12 @@ COUNTED = ("tool_calls", "failed_calls", "unknown_usage_calls", "unpriced_calls"
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_the_totals_are_true(case, books):
-    for body, encoding in case_requests(case):
+def test_the_totals_are_true(case, books, store):
+    requests = case_requests(case)
+    for number, (body, encoding) in enumerate(requests, 1):
         books.intake.receive("traces", body, encoding)
-        books.settler.catch_up()
+        if store == "duckdb" or number == len(requests) // 2:  # a settlement takes chdb ten times as long
+            books.settler.catch_up()
     found, truth = report(books, "agent"), json.loads((case / "truth.json").read_text())
 
     wanted = {

@@ -28,6 +28,8 @@ def run_of(user, conversation, trace, **place):
 
 def traces_of(data, text):
     """In any file's bytes, or in a batch of the journal, which is compressed."""
+    if not (data / "spans.journal").exists():  # tests/store/clickhouse looks into that store's own tables
+        return files_holding(data, text)
     with closing(sqlite3.connect(data / "spans.journal")) as journal:
         batches = [zstandard.decompress(body) for (body,) in journal.execute("SELECT body FROM batches")]
     return files_holding(data, text) + ["a batch" for batch in batches if text.encode() in batch]
@@ -40,6 +42,7 @@ def people(books):
     }
 
 
+@pytest.mark.one_store
 def test_the_command_leaves_no_trace_even_after_the_file_is_imported_again(data, tmp_path):
     file = tmp_path / "spans.json"
     file.write_bytes(request(*run_of(ADA, TALK, 1), *run_of("bob", "talk-bob", 2)))

@@ -5,6 +5,8 @@ from spanledger.model.errors import BadInputError, UnavailableError
 from spanledger.store import migrate
 from tests.support import chat, report, send
 
+pytestmark = pytest.mark.one_store
+
 
 def add_migration(monkeypatch, tmp_path, name, script):
     number = migrate.FORMAT_VERSION + 1

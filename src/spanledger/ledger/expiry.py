@@ -20,7 +20,7 @@ _BATCHES_AT_ONCE = 50
 def expire_oldest(store: Store, received_before: float) -> int | None:
     """Expire the traces of the oldest batches, each whole. Returns how many, or None if nothing is due."""
     with store.database.transaction() as transaction:
-        due = store.journal.received_before(received_before, index.settled_batch(transaction), _BATCHES_AT_ONCE)
+        due = store.journal.received_before(received_before, transaction.settled_batch(), _BATCHES_AT_ONCE)
         if not due:
             return None
         batches = {batch: unpack(body) for batch, body in store.journal.bodies(due)}

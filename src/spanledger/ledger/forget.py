@@ -43,7 +43,7 @@ class Forgetting(Struct):
     still_in: list[str]  # tables that name one and are not rewritten, such as closed statements
 
 
-class _Scrubber:
+class Scrubber:
     def __init__(self, salt: str, digests: dict[str, int]) -> None:
         self.salt, self.digests = salt, digests
         self._until_ns = max(digests.values(), default=-1) * 1000
@@ -56,6 +56,8 @@ class _Scrubber:
         return [self._span(span) if span.start_ns < self._until_ns else span for span in spans]
 
     def packed(self, batch: Packed) -> Packed:
+        if not self.digests:
+            return batch
         starts = _decode_starts(zstandard.decompress(batch[1]))
         if all(span.start_ns >= self._until_ns for spans in starts.values() for span in spans):
             return batch
@@ -99,10 +101,10 @@ class Forgetter:
         self._store, self._settler = store, settler
         with store.database.transaction() as transaction:
             salt, digests = tables.read_forgotten(transaction)
-        self._scrubber = _Scrubber(salt or os.urandom(16).hex(), digests)
+        self._scrubber = Scrubber(salt or os.urandom(16).hex(), digests)
         self._forgetting = threading.Lock()
         self._changed = threading.Condition()
-        self._in_use: Counter[_Scrubber] = Counter()
+        self._in_use: Counter[Scrubber] = Counter()
 
     @contextmanager
     def scrubbed(self, spans: list[Span], packed: list[Packed]) -> Iterator[tuple[list[Span], list[Packed]]]:
@@ -122,7 +124,7 @@ class Forgetter:
         database = self._store.database
         with self._forgetting:
             self._settler.catch_up()
-            with database.transaction() as transaction:
+            with self._settler.leading(), database.transaction() as transaction:
                 identifiers = {*named, *tables.tied_identifiers(transaction, named)}
                 # A sender's clock may be ahead, and a run may be under way.
                 until_us = max(time.time_ns() // 1000, (time_range(transaction) or (0, 0))[1]) + _LONGEST_RUN_US
@@ -130,24 +132,24 @@ class Forgetter:
                 digests = {old.digest(*identifier): until_us for identifier in identifiers}
                 tables.save_forgotten(transaction, old.salt, digests)
             with self._changed:
-                self._scrubber = _Scrubber(old.salt, old.digests | digests)
+                self._scrubber = Scrubber(old.salt, old.digests | digests)
                 self._changed.wait_for(lambda: not self._in_use[old])
                 del self._in_use[old]
             self._settler.catch_up()
             spans = self._rewrite_journal([value.encode() for _, value in identifiers])
-            with self._settler.writing, database.transaction() as transaction:
+            with self._settler.leading(), database.transaction() as transaction:
                 entries = tables.forget_in_entries(transaction, identifiers)
                 forget_in_sessions(transaction, identifiers)
                 still_in = tables.tables_naming(transaction, {value for _, value in named})
-            self._store.journal.compact()
-            database.compact()
+            with self._settler.leading():
+                self._store.compact()
         return Forgetting(len(identifiers), spans, entries, still_in)
 
     def _rewrite_journal(self, needles: list[bytes]) -> int:
         journal, changed = self._store.journal, 0
         waiting = iter(range(1, journal.last_batch() + 1))
         while batches := list(islice(waiting, _BATCHES_AT_ONCE)):
-            with self._settler.writing:  # expiry rewrites batches too
+            with self._settler.leading():  # expiry rewrites batches too
                 rewritten = {}
                 for batch, body in journal.bodies(batches):
                     data = zstandard.decompress(body)

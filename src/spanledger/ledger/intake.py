@@ -8,7 +8,8 @@ from spanledger.ledger.forget import Forgetter
 from spanledger.ledger.readers import Readers
 from spanledger.ledger.settler import SPANS_AT_ONCE, Settler
 from spanledger.otlp import Encoding, Signal
-from spanledger.store.journal import Journal, Tallies
+from spanledger.store.group_commit import Tallies
+from spanledger.store.store import Store
 
 # Topics of the journal's tallies.
 ACCEPTED, REJECTED, REPAIRED, DROPPED, OTHER_KEYS = "accepted", "rejected", "repaired", "dropped", "other_keys"
@@ -18,9 +19,9 @@ _ROOM_SECONDS = 2  # exporters give up after ten, retries included
 
 
 class Intake:
-    def __init__(self, journal: Journal, settler: Settler, readers: Readers, forgetter: Forgetter) -> None:
-        self._journal, self._settler, self._readers, self._forgetter = journal, settler, readers, forgetter
-        self._other_keys = set(journal.tallies().get(OTHER_KEYS, ()))
+    def __init__(self, store: Store, settler: Settler, readers: Readers, forgetter: Forgetter) -> None:
+        self._journal, self._settler, self._readers, self._forgetter = store.journal, settler, readers, forgetter
+        self._other_keys = set(store.journal.tallies().get(OTHER_KEYS, ()))
 
     def receive(self, signal: Signal, body: bytes, encoding: Encoding, content_encoding: str = "identity") -> Receipt:
         """Returns once the spans are on disk."""

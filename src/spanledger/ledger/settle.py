@@ -68,4 +68,4 @@ def post(store: Store, settlement: Settlement) -> None:
             delete_entries(transaction, [trace_id], times, except_spans=sealed[trace_id])
         insert_entries(transaction, settlement.entries)
         save_rates(transaction, {card_id: json.encode(card) for card_id, card in settlement.cards.items()})
-        index.mark_settled(transaction, settlement.last_batch)
+        transaction.mark_settled(settlement.last_batch)

@@ -2,13 +2,14 @@
 
 import logging
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from math import inf
 
 from spanledger.ledger.settle import Settlement, count_batches, post
 from spanledger.model.errors import UnavailableError
 from spanledger.prices.price_file import PriceFile
-from spanledger.store import index
 from spanledger.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -19,13 +20,12 @@ _GATHER_SECONDS = 0.4  # each settlement scans the index once, so spans wait a l
 _SETTLEMENTS_IN_A_ROW = 12  # then other writers get their turn
 _RETRY_SECONDS = 1
 _IDLE_SECONDS = 1
-_IDLE_LOG_BYTES = 1 << 20
 
 
 class Settler:
     def __init__(self, store: Store, prices: PriceFile) -> None:
         self._store, self._prices = store, prices
-        self.writing = threading.RLock()  # held by whoever changes entries or stored spans
+        self.writing = threading.RLock()  # held by whoever changes a table
         self.fault: str | None = None
         self._changed = threading.Condition()
         self._waiting = self._attempts = 0
@@ -42,6 +42,10 @@ class Settler:
             self._changed.notify_all()
         self._thread.join()
 
+    def leading(self) -> AbstractContextManager[object]:
+        """To be held while entries or stored spans are changed."""
+        return self.writing
+
     def make_room(self, timeout: float) -> None:
         with self._changed:
             if not self._changed.wait_for(lambda: self.backlog < MOST_BACKLOG, timeout):
@@ -54,18 +58,18 @@ class Settler:
             if was_idle or self.backlog >= SPANS_AT_ONCE:
                 self._changed.notify_all()
 
-    def catch_up(self) -> None:
-        """Wait until every span acknowledged before now is in the entries."""
-        target = self._store.journal.last_batch()
+    def catch_up(self, seconds: float = inf) -> None:
+        """Wait until every span acknowledged before now is in the entries, or at most so long."""
+        target, deadline = self._store.journal.last_batch(), time.monotonic() + seconds
         with self._changed:
             first_attempt = self._attempts
             self._waiting += 1
             try:
                 self._changed.notify_all()
-                while self._settled < target:
+                while self._settled < target and (left := deadline - time.monotonic()) > 0:
                     if self._stopping or (self.fault is not None and self._attempts > first_attempt):
                         raise UnavailableError(self.fault or "the ledger is closing")
-                    self._changed.wait()
+                    self._changed.wait(min(left, threading.TIMEOUT_MAX))
             finally:
                 self._waiting -= 1
 
@@ -90,16 +94,19 @@ class Settler:
     def _attempt(self, has_work: bool) -> str | None:
         try:
             with self.writing:
-                if has_work:
-                    self._settle_next()
-                else:
-                    self._tidy()
+                self._work(has_work)
         except Exception as error:
             fault = f"settling is held up: {error}"
             if fault != self.fault:
                 log.error("%s", fault, exc_info=not isinstance(error, UnavailableError))
             return fault
         return None
+
+    def _work(self, has_work: bool) -> None:
+        if has_work:
+            self._settle_next()
+        else:
+            self._tidy()
 
     def _settle_next(self) -> None:
         if self.fault is not None:
@@ -124,12 +131,11 @@ class Settler:
 
     def _tidy(self) -> None:
         with suppress(UnavailableError):  # a long report may be in the way, and there will be another quiet moment
-            self._store.database.checkpoint(when_log_exceeds=_IDLE_LOG_BYTES)
-            self._store.journal.checkpoint()
+            self._store.tidy()
 
     def _note_progress(self) -> None:
         with self._store.database.transaction() as transaction:
-            settled = index.settled_batch(transaction)
+            settled = transaction.settled_batch()
         with self._changed:
             self._settled, self.backlog = settled, self._store.journal.spans_after(settled)
             self._changed.notify_all()

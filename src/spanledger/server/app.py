@@ -7,7 +7,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
-from starlette.routing import Route
+from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp
 
 from spanledger.books import Books
@@ -25,10 +25,10 @@ def build_app(books: Books, gate: Gate) -> ASGIApp:
         return PlainTextResponse("ok\n") if books.settler.fault is None else PlainTextResponse("not settling\n", 503)
 
     bodies = Bodies()
-    routes = [*otlp_routes(books.intake, bodies), *api_routes(books, bodies), Route("/healthz", health)]
-    routes.append(metrics_route(books))
-    pages = page_routes(books, bodies)
-    app = Starlette(routes=[*routes, *pages], exception_handlers={HTTPException: partial(_no_route, books)})
+    routes: list[BaseRoute] = [*otlp_routes(books.intake, bodies), Route("/healthz", health)]
+    if books.keeps_books:
+        routes += [*api_routes(books, bodies), metrics_route(books), *page_routes(books, bodies)]
+    app = Starlette(routes=routes, exception_handlers={HTTPException: partial(_no_route, books)})
     app.router.redirect_slashes = False
     return Guard(app, gate)
 
@@ -36,7 +36,7 @@ def build_app(books: Books, gate: Gate) -> ASGIApp:
 async def _no_route(books: Books, request: Request, error: Exception) -> Response:
     status = error.status_code if isinstance(error, HTTPException) else 404
     # A POST to a wrong address is an exporter's, which logs the message.
-    if request.method == "GET" and not request.url.path.startswith(("/api/", "/v1/")):
+    if books.keeps_books and request.method == "GET" and not request.url.path.startswith(("/api/", "/v1/")):
         return await run_in_threadpool(no_page, books, request, status)
     message = f"nothing answers {request.method} {request.url.path[:200]}. Spans go to POST /v1/traces"
     return failure(status, message, request.headers)

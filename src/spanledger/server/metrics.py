@@ -22,7 +22,6 @@ from spanledger.ledger import intake
 from spanledger.model.errors import UnavailableError
 from spanledger.model.selection import Selection
 from spanledger.store.database import Transaction
-from spanledger.store.index import settled_batch
 from spanledger.store.query import aggregate
 
 if TYPE_CHECKING:
@@ -111,7 +110,8 @@ class _Collector:
 
     def _read(self) -> None:
         try:
-            self._let_settle()
+            with suppress(UnavailableError):
+                self._books.settler.catch_up(_SETTLING_SECONDS)
             began = time.monotonic()
             with self._books.store.database.transaction() as transaction:
                 self._latest = _read_groups(transaction), time.time()
@@ -120,16 +120,6 @@ class _Collector:
             return
         if (seconds := time.monotonic() - began) > _SLOW_SECONDS:
             self._resting_until = time.monotonic() + min(seconds * _REST_FACTOR, _LONGEST_REST_SECONDS)
-
-    def _let_settle(self) -> None:
-        """Unlike `Books.reading`, this gives up."""
-        store, settler = self._books.store, self._books.settler
-        target, deadline = store.journal.last_batch(), time.monotonic() + _SETTLING_SECONDS
-        while settler.fault is None and time.monotonic() < deadline:
-            with store.database.transaction() as transaction:
-                if settled_batch(transaction) >= target:
-                    return
-            time.sleep(0.05)
 
 
 def _read_groups(transaction: Transaction) -> Groups:

@@ -19,6 +19,7 @@ from spanledger.server.access import Gate, is_loopback
 from spanledger.server.app import build_app
 from spanledger.server.listeners import Certificate, authority, listen
 from spanledger.server.timers import running_jobs
+from spanledger.store.binding import Role
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ def serving(
     grpc_port: int | None = None,
     token: str | None = None,
     certificate: Certificate | None = None,
+    store: str | None = None,
+    role: Role = "all",
 ) -> Iterator[Running]:
     """Port 0 is any free one."""
     gate = Gate(path, token, may_be_open=is_loopback(host))
@@ -53,7 +56,7 @@ def serving(
         folder.hold_as_server(_HANDOVER_SECONDS)
         stack.callback(folder.release)
         sockets = [stack.enter_context(opened) for opened in listen(host, port)]
-        books = stack.enter_context(Books(path))
+        books = stack.enter_context(Books(path, store, role))
         app = build_app(books, gate)
         url = stack.enter_context(_serving_http(app, sockets, certificate))
         # Commands on this machine could not check a certificate that was made for the server's public name.
@@ -64,7 +67,8 @@ def serving(
 
             hosts = [opened.getsockname()[0] for opened in sockets]
             grpc_port = stack.enter_context(serving_grpc(books.intake, hosts, grpc_port, gate, certificate))
-        stack.enter_context(running_jobs(books))
+        if books.keeps_books:
+            stack.enter_context(running_jobs(books))
         log.info("Serving", extra={"fields": {"url": url, "grpc_port": grpc_port, "folder": str(path)}})
         yield Running(books, url, grpc_port)
         log.info("Stopping")

@@ -50,7 +50,7 @@ def extent(transaction: Transaction, side: Selection) -> Extent:
             WHERE {condition} GROUP BY ROLLUP (agent) ORDER BY grouping(agent), agent""",
         parameters,
     )
-    *agents, (_, runs, has_unnamed_tasks) = rows
+    *agents, (_, runs, has_unnamed_tasks) = rows or [(None, 0, False)]
     return Extent(runs, [agent for agent, _, _ in agents if agent is not None], has_unnamed_tasks)
 
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -40,19 +40,31 @@ class Transaction:
         while piece := result.fetchmany(rows):
             yield piece
 
-    @contextmanager
-    def rows(self, rows: Sequence[object], columns: Mapping[str, str]) -> Iterator[str]:
-        """Structs or dicts as a table, to be named in a FROM clause.
+    def rows(self, rows: Sequence[object], columns: Mapping[str, str]) -> AbstractContextManager[str]:
+        """Structs or dicts as a table, to be named in a FROM clause."""
+        return self.lines(_encode_lines(rows), columns)
 
-        They go through a file of JSON lines, which DuckDB reads ten times faster than any parameter, and off the GIL.
-        """
+    @contextmanager
+    def lines(self, lines: bytes, columns: Mapping[str, str]) -> Iterator[str]:
+        """DuckDB reads a file of JSON lines ten times faster than any parameter, and off the GIL."""
         path = next(self._scratch)
         try:
-            path.write_bytes(_encode_lines(rows))
+            path.write_bytes(lines)
             types = ", ".join(f"{quote(name)}: {quote(kind)}" for name, kind in columns.items())
             yield f"read_json({quote(str(path))}, format = 'newline_delimited', columns = {{{types}}})"
         finally:
             path.unlink(missing_ok=True)
+
+    @contextmanager
+    def fetched(self, sql: str, parameters: Parameters, columns: Mapping[str, str]) -> Iterator[tuple[str, Parameters]]:
+        """A query's result as a table of DuckDB's, wherever the entries are, and the parameters that it still needs."""
+        yield f"({sql})", parameters
+
+    def settled_batch(self) -> int:
+        return int(self.run("SELECT settled_batch FROM progress")[0][0])
+
+    def mark_settled(self, batch: int) -> None:
+        self.run("UPDATE progress SET settled_batch = ?", [batch])
 
 
 class Database:

@@ -29,7 +29,11 @@ _JSON_TYPES = (
 )
 _DEFAULTS = dict.fromkeys(_FLAGS, "false") | {"invocation": "0"}
 _FLAT = [name for name in Entry.__struct_fields__ if name not in _NESTED]
-_INSERTED = ", ".join(f"coalesce({name}, {_DEFAULTS[name]}) AS {name}" if name in _DEFAULTS else name for name in _FLAT)
+_INSERTED = {name: f"coalesce({name}, {_DEFAULTS[name]})" if name in _DEFAULTS else name for name in _FLAT} | {
+    f'"{field}"': f'{name}."{field}"' for name, fields in _NESTED.items() for field in fields
+}
+_INSERT = f"INSERT INTO entries ({', '.join(_INSERTED)}) SELECT {', '.join(_INSERTED.values())}"
+COLUMN_TYPES = {name: _JSON_TYPES[name] for name in _FLAT} | _CONTEXT | _USAGE
 
 TRACE_HEX = "replace(trace_id::VARCHAR, '-', '')"
 _SELECTED = ", ".join(TRACE_HEX if name == "trace_id" else f'"{name}"' for name in (*_FLAT, *_CONTEXT, *_USAGE))
@@ -41,7 +45,7 @@ TRACE_LIST = "(SELECT unnest(string_split($traces, ','))::UUID)"
 def insert_entries(transaction: Transaction, entries: Sequence[Entry]) -> None:
     if entries:
         with transaction.rows(entries, _JSON_TYPES) as table:
-            transaction.run(f"INSERT INTO entries BY NAME SELECT {_INSERTED}, context.*, usage.* FROM {table}")
+            transaction.run(f"{_INSERT} FROM {table}")
 
 
 def delete_entries(
@@ -79,7 +83,9 @@ def _entry(row: tuple[Any, ...]) -> Entry:
     fields["record_ids"] = tuple(fields["record_ids"] or ())
     usage = Usage(*row[-len(_USAGE) :])
     known = usage.input_tokens is not None or usage.output_tokens is not None
-    return Entry(**fields, context=Context(*row[len(_FLAT) : -len(_USAGE)]), usage=usage if known else None)
+    context = Context(*row[len(_FLAT) : -len(_USAGE)])
+    context.labels = context.labels or None
+    return Entry(**fields, context=context, usage=usage if known else None)
 
 
 def save_rates(transaction: Transaction, cards: Mapping[str, bytes]) -> None:
@@ -87,7 +93,7 @@ def save_rates(transaction: Transaction, cards: Mapping[str, bytes]) -> None:
     if cards:
         rows = [{"id": card_id, "card": card.decode()} for card_id, card in cards.items()]
         with transaction.rows(rows, {"id": "VARCHAR", "card": "VARCHAR"}) as table:
-            transaction.run(f"INSERT OR IGNORE INTO rates SELECT * FROM {table}")
+            transaction.run(f"INSERT INTO rates SELECT * FROM {table} WHERE id NOT IN (SELECT id FROM rates)")
 
 
 def read_rates(transaction: Transaction, ids: Iterable[str]) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """The entries as flat rows, for other tools."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from spanledger.model.selection import Selection
 from spanledger.model.usage import Usage
-from spanledger.store.database import Transaction
-from spanledger.store.entries import TRACE_HEX
+from spanledger.store.database import Parameters, Transaction
+from spanledger.store.entries import COLUMN_TYPES, TRACE_HEX
 from spanledger.store.files import ISO_TIME, identifier
 from spanledger.store.query import where
 
@@ -29,17 +30,22 @@ _DERIVED = {
     "kind": "kind::VARCHAR",
     "trace_id": TRACE_HEX,
     "span_id": "lower(lpad(hex(span_id), 16, '0'))",
-    "labels": "to_json(labels)::VARCHAR",
-    "record_ids": "to_json(record_ids)::VARCHAR",
+    "labels": "nullif(to_json(labels)::VARCHAR, '{}')",
+    "record_ids": "nullif(to_json(record_ids)::VARCHAR, '[]')",
 }
 CHARGE_DIMENSIONS = ("provider", "model", "tool", "service", "environment", "workflow", "agent")
 
 
-def entries_query(selection: Selection, *, times_as_text: bool = False) -> tuple[str, dict[str, object]]:
+@contextmanager
+def entries_query(
+    transaction: Transaction, selection: Selection, *, times_as_text: bool = False
+) -> Iterator[tuple[str, Parameters]]:
+    """A query for DuckDB, which writes the files whatever the store."""
     condition, parameters = where(selection)
     derived = _DERIVED | ({"time": f"strftime(make_timestamp(time_us), {ISO_TIME})"} if times_as_text else {})
     columns = ", ".join(f"{derived.get(name, identifier(name))} AS {identifier(name)}" for name in ENTRY_COLUMNS)
-    return f"SELECT {columns} FROM entries WHERE {condition} ORDER BY time_us, entries.span_id", parameters
+    with transaction.fetched(f"SELECT * FROM entries WHERE {condition}", parameters, COLUMN_TYPES) as (table, needed):
+        yield f"SELECT {columns} FROM {table} AS chosen ORDER BY time_us, chosen.span_id", needed
 
 
 def count_entries(transaction: Transaction, selection: Selection) -> int:

@@ -23,7 +23,8 @@ def read_forgotten(transaction: Transaction) -> tuple[str | None, dict[str, int]
 def save_forgotten(transaction: Transaction, salt: str, digests: Mapping[str, int]) -> None:
     rows = [{"salt": salt, "digest": digest, "until_us": until_us} for digest, until_us in digests.items()]
     with transaction.rows(rows, {"salt": "VARCHAR", "digest": "VARCHAR", "until_us": "BIGINT"}) as table:
-        transaction.run(f"INSERT OR REPLACE INTO forgotten SELECT * FROM {table}")
+        transaction.run(f"DELETE FROM forgotten WHERE digest IN (SELECT digest FROM {table})")
+        transaction.run(f"INSERT INTO forgotten SELECT * FROM {table}")
 
 
 def tied_identifiers(transaction: Transaction, named: Collection[Identifier]) -> set[Identifier]:

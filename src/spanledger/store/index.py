@@ -6,7 +6,8 @@ from spanledger.model.link import Link
 from spanledger.store.database import Transaction
 from spanledger.store.entries import TRACE_HEX, TRACE_LIST
 
-_LINK_TYPES = {
+PLACE_TYPES = {"trace_id": "UUID", "batch": "BIGINT"}
+LINK_TYPES = {
     "trace_id": "UUID",
     "response_key": "BIGINT",
     "id_key": "INTEGER",
@@ -30,30 +31,21 @@ _OVERLAP = """near.emitter_key != probe.emitter_key
     AND near.start_ms <= probe.start_ms + probe.length_ms AND probe.start_ms <= near.start_ms + near.length_ms"""
 
 
-def settled_batch(transaction: Transaction) -> int:
-    return int(transaction.run("SELECT settled_batch FROM progress")[0][0])
-
-
-def mark_settled(transaction: Transaction, batch: int) -> None:
-    transaction.run("UPDATE progress SET settled_batch = ?", [batch])
-
-
 def batches_of(transaction: Transaction, traces: Collection[str], last_batch: int | None = None) -> list[int]:
     """Up to `last_batch`, by default the last one settled: the index may be a step ahead of the entries."""
     if not traces:
         return []
     query = f"SELECT DISTINCT batch FROM trace_batches WHERE trace_id IN {TRACE_LIST} AND batch <= $last ORDER BY batch"
-    last = settled_batch(transaction) if last_batch is None else last_batch
+    last = transaction.settled_batch() if last_batch is None else last_batch
     return [batch for (batch,) in transaction.run(query, {"traces": ",".join(traces), "last": last})]
 
 
 def add_places(transaction: Transaction, places: Sequence[tuple[str, int]]) -> None:
     """Record each (trace id, batch)."""
     if places:
-        transaction.run(
-            "INSERT INTO trace_batches SELECT unnest(string_split(?, ',')), unnest(string_split(?, ','))",
-            [",".join([trace for trace, _ in places]), ",".join([str(batch) for _, batch in places])],
-        )
+        rows = [{"trace_id": trace, "batch": batch} for trace, batch in places]
+        with transaction.rows(rows, PLACE_TYPES) as table:
+            transaction.run(f"INSERT INTO trace_batches SELECT * FROM {table}")
 
 
 def drop_traces(transaction: Transaction, traces: Collection[str]) -> None:
@@ -71,7 +63,7 @@ def linked_traces(transaction: Transaction, links: Sequence[Link], *, then_add: 
         "last": max([link.start_ms + link.length_ms for link in links]),
         "only_emitter": emitters.pop() if len(emitters) == 1 else -1,
     }
-    with transaction.rows(links, _LINK_TYPES) as table:
+    with transaction.rows(links, LINK_TYPES) as table:
         rows = transaction.run(_LINKED_TRACES.format(probe=table, trace_hex=TRACE_HEX, overlap=_OVERLAP), bounds)
         if then_add:
             transaction.run(f"INSERT INTO links SELECT * FROM {table}")

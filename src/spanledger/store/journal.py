@@ -6,35 +6,24 @@ It is SQLite because a commit there is one append and one fsync, and never waits
 import sqlite3
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from spanledger.model.errors import UnavailableError
-from spanledger.model.span import Span
-from spanledger.store.batches import Packed, Traces, pack, pack_spans
+from spanledger.store.batches import Packed, Traces, pack
+from spanledger.store.group_commit import GroupCommit, Tallies
 from spanledger.store.migrate import APPLIED_QUERY, APPLIED_TABLE, pending_migrations
 
-Tallies = Counter[tuple[str, str]]  # (topic, name) to count
-
 _ADD_TALLY = "INSERT INTO tallies VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
-
-
-class _Append(NamedTuple):
-    spans: list[Span]
-    packed: Sequence[Packed]
-    tallies: Tallies
-    committed: Future[None]
 
 
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._writing, self._reading, self._queueing = threading.Lock(), threading.Lock(), threading.Lock()
-        self._queue: list[_Append] = []
+        self._writing, self._reading = threading.Lock(), threading.Lock()
+        self.append = GroupCommit(self._write).append
         with self._translated_errors():
             self._writer = self._connect()
             self._writer.execute(APPLIED_TABLE)
@@ -47,35 +36,11 @@ class Journal:
             self._reader.close()
             self._writer.close()
 
-    def append(self, spans: list[Span], tallies: Tallies, packed: Sequence[Packed] = ()) -> None:
-        """Returns once the spans are on disk. Callers that arrive during a commit share the next one."""
-        committed: Future[None] = Future()
-        with self._queueing:
-            self._queue.append(_Append(spans, packed, tallies, committed))
-        with self._writing:
-            if not committed.done():
-                self._commit_queue()
-        committed.result()
-
-    def _commit_queue(self) -> None:
-        with self._queueing:
-            queue, self._queue = self._queue, []
-        try:
-            batches = pack_spans([span for waiting in queue for span in waiting.spans])
-            tallies: Tallies = Counter()
-            for waiting in queue:
-                batches += waiting.packed
-                tallies.update(waiting.tallies)
-            rows = [(int(time.time()), *batch) for batch in batches]
-            with self._transaction() as writer:
-                writer.executemany("INSERT INTO batches (received_at, spans, body) VALUES (?, ?, ?)", rows)
-                writer.executemany(_ADD_TALLY, [(*key, count) for key, count in tallies.items()])
-        except Exception as error:
-            for waiting in queue:
-                waiting.committed.set_exception(error)
-        else:
-            for waiting in queue:
-                waiting.committed.set_result(None)
+    def _write(self, batches: list[Packed], tallies: Tallies) -> None:
+        rows = [(int(time.time()), *batch) for batch in batches]
+        with self._writing, self._transaction() as writer:
+            writer.executemany("INSERT INTO batches (received_at, spans, body) VALUES (?, ?, ?)", rows)
+            writer.executemany(_ADD_TALLY, [(*key, count) for key, count in tallies.items()])
 
     def last_batch(self) -> int:
         return int(self._read("SELECT coalesce(max(id), 0) FROM batches")[0][0])
@@ -99,6 +64,13 @@ class Journal:
         for start in range(0, len(batches), 64):
             ids = batches[start : start + 64]
             yield from self._read(f"SELECT id, body FROM batches WHERE id IN ({','.join('?' * len(ids))})", *ids)
+
+    def every_batch(self) -> Iterator[list[Any]]:
+        """Whole rows, in pieces."""
+        query, last = "SELECT id, received_at, expired, spans, body FROM batches WHERE id > ? ORDER BY id LIMIT 500", 0
+        while rows := self._read(query, last):
+            yield rows
+            last = rows[-1][0]
 
     def received_before(self, seconds: float, up_to_batch: int, limit: int) -> list[int]:
         """The oldest batches that have not expired yet."""

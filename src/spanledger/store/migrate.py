@@ -34,11 +34,15 @@ def claim_format(folder: Path) -> None:
             raise UnavailableError(f"cannot write in {folder}: {error.strerror}") from error
 
 
+def migrations_of(engine: str) -> dict[int, str]:
+    return {number: path.read_text() for number, path in _MIGRATIONS if path.name.endswith(f".{engine}.sql")}
+
+
 def pending_migrations(engine: str, applied: set[int]) -> Iterator[str]:
     """The script of each migration that a database lacks. Each is one transaction, which also records it."""
-    for number, path in _MIGRATIONS:
-        if number not in applied and path.name.endswith(f".{engine}.sql"):
-            yield f"BEGIN;\n{path.read_text()}\nINSERT INTO migrations VALUES ({number});\nCOMMIT;"
+    for number, script in migrations_of(engine).items():
+        if number not in applied:
+            yield f"BEGIN;\n{script}\nINSERT INTO migrations VALUES ({number});\nCOMMIT;"
 
 
 APPLIED_TABLE = "CREATE TABLE IF NOT EXISTS migrations (number INTEGER NOT NULL)"

@@ -1,7 +1,10 @@
-"""The files of one data folder, opened together."""
+"""What the ledger needs of a store, and the store that is just the files of one data folder."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from spanledger.model.span import Span
 from spanledger.store import index
@@ -10,8 +13,38 @@ from spanledger.store.database import Database, Transaction
 from spanledger.store.journal import Journal
 from spanledger.store.migrate import claim_format
 
+if TYPE_CHECKING:
+    from spanledger.store.clickhouse.journal import SharedJournal
 
-class Store:
+_IDLE_LOG_BYTES = 1 << 20
+
+
+class Store(ABC):
+    journal: "Journal | SharedJournal"
+    database: Database
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def compact(self) -> None:
+        """Leave no copy of what was deleted."""
+
+    def tidy(self) -> None:
+        """For a quiet moment."""
+        self.database.checkpoint(when_log_exceeds=_IDLE_LOG_BYTES)
+
+    def settled_spans(
+        self, transaction: Transaction, traces: Collection[str], last_batch: int | None = None
+    ) -> Iterator[tuple[str, list[Span]]]:
+        """The traces' spans, a piece at a time. A span that was sent again may come more than once."""
+        for _, body in self.journal.bodies(index.batches_of(transaction, traces, last_batch)):
+            yield from unpack(body, traces).items()
+
+
+class LocalStore(Store):
+    journal: Journal
+
     def __init__(self, folder: Path, memory_mb: int) -> None:
         claim_format(folder)
         self.journal = Journal(folder / "spans.journal")
@@ -21,9 +54,18 @@ class Store:
         self.database.close()
         self.journal.close()
 
-    def settled_spans(
-        self, transaction: Transaction, traces: Collection[str], last_batch: int | None = None
-    ) -> Iterator[tuple[str, list[Span]]]:
-        """The traces' spans, a piece at a time. A span that was sent again may come more than once."""
-        for _, body in self.journal.bodies(index.batches_of(transaction, traces, last_batch)):
-            yield from unpack(body, traces).items()
+    def compact(self) -> None:
+        self.journal.compact()
+        self.database.compact()
+
+    def tidy(self) -> None:
+        super().tidy()
+        self.journal.checkpoint()
+
+    @staticmethod
+    def holds_spans(folder: Path) -> bool:
+        """Or ever did."""
+        if not (folder / "spans.journal").exists():
+            return False
+        with closing(Journal(folder / "spans.journal")) as journal:
+            return any(journal.tallies().get("accepted", {}).values()) or journal.last_batch() > 0

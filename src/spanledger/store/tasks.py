@@ -106,8 +106,9 @@ def _work(transaction: Transaction, selection: Selection, keys: Sequence[str]) -
 def _in_few_groups(work: str, groups: str, dimensions: int) -> str:
     """With a bit for each group, one row a task is enough, which is several times faster than a row for each pair."""
     same = " AND ".join(f"work.key{number} IS NOT DISTINCT FROM bits.key{number}" for number in range(dimensions))
+    place = f"row_number() OVER (ORDER BY {', '.join(f'key{number}' for number in range(dimensions))}) - 1"
     return f"""
-        WITH bits AS MATERIALIZED (SELECT *, 1::UBIGINT << (row_number() OVER () - 1)::UBIGINT AS flag FROM ({groups})),
+        WITH bits AS MATERIALIZED (SELECT *, 1::UBIGINT << ({place})::UBIGINT AS flag FROM ({groups})),
         overall AS MATERIALIZED (
             SELECT flags, success, count(*) AS tasks FROM (
                 SELECT bit_or(CASE WHEN chosen THEN flag END) AS flags, max(verdict) & 1 AS success

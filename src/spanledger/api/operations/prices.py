@@ -39,7 +39,7 @@ def difference(books: Books, query: Filter) -> Repricing:
 
 @operation("/api/prices/reprice", "admin")
 def restate(books: Books, query: Filter) -> Repricing:
-    with books.writing() as writing, books.store.database.transaction() as reading:
+    with books.restating() as writing, books.store.database.transaction() as reading:
         return reprice(reading, writing, books.prices.checked_book(), select(reading, books.settings, query))
 
 

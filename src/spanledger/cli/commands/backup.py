@@ -24,3 +24,5 @@ def backup(
     with connect(data, url) as client, errors.status("Copying"):
         taken = client.call(operations.backup, operations.BackupQuery(str(folder if url else folder.absolute())))
     say(f"{folder} holds all that was acknowledged by {taken.taken:%Y-%m-%d %H:%M:%S} UTC: {', '.join(taken.sha256)}.")
+    if "STORE" in taken.sha256:
+        say("The spans and entries are not among them: they are in ClickHouse, and need its own backup.", "bold")

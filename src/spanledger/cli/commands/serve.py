@@ -9,6 +9,7 @@ from spanledger.cli.output import say
 from spanledger.cli.signals import stop_signal
 from spanledger.model.errors import BadInputError
 from spanledger.model.files import data_folder
+from spanledger.store.binding import KEEPERS, Role, read_binding
 
 app = command_app()
 
@@ -24,6 +25,10 @@ def serve(
     ] = None,
     tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="A certificate chain, in PEM.")] = None,
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key, in PEM.")] = None,
+    store: Annotated[
+        str | None, typer.Option(metavar="URL", help="clickhouse://... or chdb:///PATH. The folder remembers it.")
+    ] = None,
+    role: Annotated[Role, typer.Option(help="This node's part of the work, where several share a store.")] = "all",
     data: Data = None,
 ) -> None:
     """Receive OTLP over HTTP and gRPC, and serve the pages and the API."""
@@ -36,11 +41,14 @@ def serve(
     log_as_server()
     with (
         stop_signal() as stopped,
-        serving(folder, host, port, grpc_port if grpc else None, token, certificate) as server,
+        serving(folder, host, port, grpc_port if grpc else None, token, certificate, store, role) as server,
     ):
-        say(f"spanledger keeps the books in {folder}", "bold")
+        say(f"spanledger keeps the books in {folder}" if role in KEEPERS else f"spanledger runs as a {role}", "bold")
+        if binding := read_binding(folder):
+            say(f"  Store           {binding.url}")
         say(f"  OTLP over HTTP  {server.url}/v1/traces")
         if server.grpc_port is not None:
             say(f"  OTLP over gRPC  {server.url.rpartition(':')[0]}:{server.grpc_port}")
-        say(f"  Pages           {server.url}/")
+        if role in KEEPERS:
+            say(f"  Pages           {server.url}/")
         stopped.wait()

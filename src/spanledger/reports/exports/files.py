@@ -63,9 +63,9 @@ def export_entries(books: Books, query: EntriesExport) -> ExportedFile:
             if query.page is not None:
                 selection = replace(selection, since_us=max(query.page, selection.since_us or 0))
             next_page = end_of_page(transaction, selection, query.page_rows)
-            sql, parameters = entries_query(replace(selection, until_us=next_page or selection.until_us))
-            first = query.page is None
-            body, rows = query_as_file(transaction, sql, parameters, ENTRY_COLUMNS, query.format, header=first)
+            page, first = replace(selection, until_us=next_page or selection.until_us), query.page is None
+            with entries_query(transaction, page) as (sql, parameters):
+                body, rows = query_as_file(transaction, sql, parameters, ENTRY_COLUMNS, query.format, header=first)
     return ExportedFile(_name("entries", query.format), _MEDIA_TYPES[query.format], body, rows, notes, next_page)
 
 
@@ -111,9 +111,9 @@ def _entries_workbook(transaction: Transaction, selection: Selection) -> tuple[b
             f"{count:,} entries are more than the {MOST_ROWS:,} rows of a sheet: "
             "choose fewer with --since, --until or --where, or export csv or parquet"
         )
-    sql, parameters = entries_query(selection, times_as_text=True)
-    rows = (row for piece in transaction.stream(sql, parameters) for row in piece)
-    return workbook({"entries": (list(ENTRY_COLUMNS), rows)}), count
+    with entries_query(transaction, selection, times_as_text=True) as (sql, parameters):
+        rows = (row for piece in transaction.stream(sql, parameters) for row in piece)
+        return workbook({"entries": (list(ENTRY_COLUMNS), rows)}), count
 
 
 def _statement_sheets(statement: Statement) -> dict[str, Sheet]:

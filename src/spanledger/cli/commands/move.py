@@ -1,0 +1,35 @@
+from typing import Annotated
+
+import typer
+
+from spanledger.api.folder import Folder
+from spanledger.cli.options import Data, command_app
+from spanledger.cli.output import counted, say
+from spanledger.model.files import data_folder
+from spanledger.model.money import plain
+from spanledger.store.binding import locate, require_clickhouse
+
+app = command_app()
+
+_HANDOVER_SECONDS = 600
+
+
+@app.command()
+def move(
+    store: Annotated[str, typer.Argument(metavar="URL", help="An empty store: clickhouse://... or chdb:///PATH.")],
+    data: Data = None,
+) -> None:
+    """Move the folder's ledger to ClickHouse, and check the totals. Stop the server first."""
+    location = locate(store)
+    require_clickhouse()
+    from spanledger.ledger.move import move_ledger
+
+    folder = Folder(data_folder(data))
+    folder.hold_as_server(_HANDOVER_SECONDS)
+    try:
+        moved = move_ledger(folder.path, location)
+    finally:
+        folder.release()
+    say(f"The ledger of {folder.path} is now in {moved.store}", "bold")
+    say(f"Entries: {moved.entries:,}. Spans: {moved.spans:,}. Calls: {moved.calls:,}. Cost: ${plain(moved.cost_usd)}.")
+    say(f"{counted(moved.checked_totals, 'group')} of totals were compared, and all agree.")

@@ -1,0 +1,158 @@
+"""Settling where many processes share the store. One leads, and a standby takes over if it falls silent."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from math import inf
+
+from spanledger.ledger.forget import Scrubber
+from spanledger.ledger.settler import MOST_BACKLOG, SPANS_AT_ONCE, Settler
+from spanledger.model.errors import UnavailableError
+from spanledger.model.files import write_durably
+from spanledger.prices.price_file import PriceFile
+from spanledger.store.binding import KEEPERS, Role
+from spanledger.store.clickhouse.commits import State
+from spanledger.store.clickhouse.store import SharedStore
+from spanledger.store.forget import read_forgotten
+
+log = logging.getLogger(__name__)
+
+SILENCE_SECONDS = 10.0  # after which a standby takes over
+SWEEP_SECONDS = 300.0  # so a report has at least this long before rows that it reads can be deleted
+WAIT_SECONDS = 60.0  # the longest that a report waits for a settler that makes no progress
+_POLL_SECONDS = 0.05
+
+
+class SharedSettler(Settler):
+    _store: SharedStore
+
+    def __init__(self, store: SharedStore, prices: PriceFile, role: Role) -> None:
+        self._role, self._commits = role, store.commits
+        self._borrowed_at = 0.0
+        self._state = State()
+        self._scrubber = 0, Scrubber("", {})
+        self._published: object = None
+        self._stopped = threading.Event()
+        self._store, self._prices = store, prices
+        self._share_prices()
+        super().__init__(store, prices)
+        self._pulse = threading.Thread(target=self._show_life, name="pulse", daemon=True)
+        self._pulse.start()
+
+    def stop(self) -> None:
+        super().stop()
+        self._stopped.set()
+        self._pulse.join()
+        self._commits.resign()
+
+    def catch_up(self, seconds: float = inf) -> None:
+        """Whichever receiver acknowledged the spans, and whichever process settles them."""
+        journal = self._store.journal
+        self._share_prices()
+        self._commits.head()  # in case this process was deposed
+        state, waiting = self._commits.current(), set(journal.arrivals())
+        target = None if waiting else journal.last_batch()
+        first_attempt, since, deadline = self._attempts, time.monotonic(), time.monotonic() + seconds
+        while (target is None or state.settled_batch < target) and time.monotonic() < deadline:
+            if time.monotonic() - since > WAIT_SECONDS:
+                raise UnavailableError(f"no process has settled the waiting spans for {WAIT_SECONDS:.0f} seconds")
+            self._wait_a_moment(first_attempt)
+            if (latest := self._commits.current()) != state:
+                state, since = latest, time.monotonic()
+                if target is None and waiting.isdisjoint(journal.arrivals()):
+                    target = journal.last_batch()
+
+    def _wait_a_moment(self, first_attempt: int) -> None:
+        with self._changed:
+            if self._stopping or (self.fault is not None and self._attempts > first_attempt + 1):
+                raise UnavailableError(self.fault or "the ledger is closing")
+            self.backlog, self._waiting = max(self.backlog, 1), self._waiting + 1
+            self._changed.notify_all()
+            self._changed.wait(_POLL_SECONDS)
+            self._waiting -= 1
+
+    @contextmanager
+    def leading(self) -> Iterator[None]:
+        with self.writing:
+            self._commits.head()
+            self._commits.lead()
+            try:
+                yield
+            finally:
+                self._borrowed_at = time.monotonic()
+
+    def _work(self, has_work: bool) -> None:
+        self._share_prices()
+        if (has_work or self._is_sweep_due()) and self._may_settle():
+            self._commits.lead()
+            self._note_progress()
+            try:
+                if self._store.journal.spans_after(self._settled) < SPANS_AT_ONCE:
+                    self._store.journal.admit(MOST_BACKLOG // 2, self._current_scrubber().packed)
+                self._settle_next()
+                if self._is_sweep_due():
+                    self._store.sweep(self._state.as_of(self._state.next_sweep))
+            except BaseException:
+                self._commits.resign()  # a standby may fare better
+                raise
+        elif has_work:
+            self._stopped.wait(_POLL_SECONDS)
+        else:
+            self._tidy()
+        if self._role == "books" and time.monotonic() - self._borrowed_at > SILENCE_SECONDS / 2:
+            self._commits.resign()
+        self._note_backlog()
+
+    def _may_settle(self) -> bool:
+        if self._commits.leading:
+            return True
+        if self._role in ("books", "receiver"):
+            return False
+        if self._commits.is_abandoned(head := self._commits.head()):
+            return True
+        if head.silent_seconds > SILENCE_SECONDS:
+            log.warning("Taking over settling from %s", head.nodes[0])
+        return head.silent_seconds > SILENCE_SECONDS
+
+    def _note_progress(self) -> None:
+        state = self._commits.current()
+        with self._changed:
+            self._state, self._settled = state, state.settled_batch
+            self._changed.notify_all()
+
+    def _note_backlog(self) -> None:
+        journal = self._store.journal
+        arrived = sum(max(arrival.spans, 1) for arrival in journal.arrivals())
+        self._note_progress()
+        self.backlog = arrived + journal.spans_after(self._settled)
+
+    def _current_scrubber(self) -> Scrubber:
+        """Receivers do not know who was forgotten, so their spans lose those identifiers on their way in."""
+        if (version := self._commits.current().added.get("forgotten", 0)) != self._scrubber[0]:
+            with self._store.database.transaction() as transaction:
+                salt, digests = read_forgotten(transaction)
+            self._scrubber = version, Scrubber(salt or "", digests)
+        return self._scrubber[1]
+
+    def _share_prices(self) -> None:
+        """Every settler prices by the table of the node that keeps the books."""
+        path = self._prices.path
+        if self._role == "settler":
+            if (table := self._store.fact("prices") or "") != self._published:
+                write_durably(path, table.encode())
+                self._published = table
+        elif self._role in KEEPERS and (book := self._prices.book()) is not self._published and not self._prices.fault:
+            self._store.publish("prices", path.read_text(encoding="utf-8-sig") if path.exists() else "")
+            self._published = book
+
+    def _is_sweep_due(self) -> bool:
+        state = self._state
+        has_rows = max(state.removed.values(), default=0) > state.swept
+        return has_rows and time.time() - state.next_sweep_since > SWEEP_SECONDS
+
+    def _show_life(self) -> None:
+        while not self._stopped.wait(SILENCE_SECONDS / 5):
+            with suppress(UnavailableError):  # settling reports it
+                self._commits.show_life()

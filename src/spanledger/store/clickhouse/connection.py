@@ -1,0 +1,143 @@
+"""The way to one ClickHouse database, on a server or in this process."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from queue import Empty, LifoQueue
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import clickhouse_connect
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.binding import format_query_value, quote_identifier
+from clickhouse_connect.driver.exceptions import Error, StreamFailureError
+from msgspec import json
+from urllib3.exceptions import HTTPError
+
+from spanledger.model.errors import BadInputError, UnavailableError
+from spanledger.store.binding import Location
+
+_SETTINGS: dict[str, object] = {
+    # Standard SQL, which is what the queries are written in.
+    "aggregate_functions_null_for_empty": 1,
+    "group_by_use_nulls": 1,
+    "join_use_nulls": 1,
+    "prefer_column_name_to_alias": 1,
+    # An insert has reached the table when it returns, and none is taken for a repeat.
+    "async_insert": 0,
+    "insert_deduplicate": 0,
+    "mutations_sync": 2,
+    # Rows travel inside statements, which are therefore long, and hold identifiers that `forget` could not reach.
+    "max_query_size": 2**31,
+    "log_queries": 0,
+    "output_format_json_quote_decimals": 1,
+}
+_ENGINES = ("Atomic", "Replicated")  # with others, a node might not read what another has just written
+_FAILURES = (Error, StreamFailureError, HTTPError, OSError)
+
+logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)  # its failures are raised, and reported once
+
+
+class Connection:
+    """For any number of threads."""
+
+    def __init__(self, location: Location) -> None:
+        self.url, self._password = location.url, location.password
+        self._parts = urlsplit(location.url)
+        self._in_process = self._parts.scheme == "chdb"
+        self.database = "spanledger" if self._in_process else unquote(self._parts.path[1:])
+        self._idle: LifoQueue[Client] = LifoQueue()
+        self._settings = dict(_SETTINGS)
+        self.exists = self.replicated = False
+        self._find_database()
+
+    def close(self) -> None:
+        while not self._idle.empty():
+            self._idle.get().close()
+
+    def create_database(self) -> None:
+        if not self.exists:
+            self.command(f"CREATE DATABASE IF NOT EXISTS {quote_identifier(self.database)}")
+            self._find_database()
+
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        with self._client() as client:
+            return list(map(tuple, client.query(sql, column_formats={"body": "bytes"}).result_rows))
+
+    def stream(self, sql: str) -> Iterator[list[tuple[Any, ...]]]:
+        with self._client() as client, client.query_row_block_stream(sql) as blocks:
+            for block in blocks:
+                yield list(map(tuple, block))
+
+    def json_lines(self, sql: str) -> bytes:
+        with self._client() as client:
+            return client.raw_query(sql, fmt="JSONEachRow")
+
+    def command(self, sql: str) -> None:
+        """Sent once: the client repeats only what reads."""
+        with self._client() as client:
+            client.raw_query(sql)
+
+    def insert(self, table: str, columns: Mapping[str, str], rows: Sequence[Sequence[object]]) -> None:
+        """The client may send it twice, so readers of these tables must ignore a repeated row."""
+        with self._client() as client:
+            client.insert(table, rows, list(columns), column_type_names=list(columns.values()))
+
+    def sync(self, *tables: str) -> None:
+        """Wait until this replica has what the others have acknowledged."""
+        for table in tables if self.replicated else ():
+            self.command(f"SYSTEM SYNC REPLICA {table} LIGHTWEIGHT")
+
+    def _find_database(self) -> None:
+        found = self.query(f"SELECT engine FROM system.databases WHERE name = {literal(self.database)}")
+        self.exists, self.replicated = bool(found), found == [("Replicated",)]
+        if found and found[0][0] not in _ENGINES:
+            self.close()
+            raise BadInputError(f"{self.url} has the engine {found[0][0]}, and must have {' or '.join(_ENGINES)}")
+        if self.replicated:
+            self._settings["insert_quorum"] = "auto"
+            self.close()
+
+    @contextmanager
+    def _client(self) -> Iterator[Client]:
+        try:
+            try:
+                client = self._idle.get_nowait()
+            except Empty:
+                client = self._connect()
+            client.database = self.database if self.exists else None
+            try:
+                yield client
+            finally:
+                self._idle.put(client)
+        except _FAILURES as error:
+            raise UnavailableError(f"cannot use {self.url}: {str(error).strip()[:300]}") from None
+
+    def _connect(self) -> Client:
+        parts = self._parts
+        if self._in_process:
+            try:
+                import chdb  # noqa: F401
+            except ModuleNotFoundError as error:
+                raise BadInputError(f"{self.url} needs: pip install 'spanledger[chdb]'") from error
+            return clickhouse_connect.get_client(dsn=self.url, settings=self._settings)
+        return clickhouse_connect.get_client(
+            host=parts.hostname,
+            port=parts.port,
+            secure=parts.scheme == "clickhouses",
+            username=unquote(parts.username or "default"),
+            password=self._password,
+            settings=self._settings,
+            autogenerate_session_id=False,
+            compress=False,  # the bulk of what comes back is compressed already
+        )
+
+
+def literal(value: object) -> str:
+    if isinstance(value, str):  # the library's own escaping goes letter by letter
+        return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+    return str(format_query_value(value))
+
+
+def json_literal(value: object) -> str:
+    return literal(json.encode(value).decode())

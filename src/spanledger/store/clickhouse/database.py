@@ -1,0 +1,170 @@
+"""One transaction over both places: the entries and their index in ClickHouse, the small tables in the DuckDB file."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from msgspec import json
+from msgspec.structs import replace
+
+from spanledger.model.errors import UnavailableError
+from spanledger.store.clickhouse.commits import VERSIONED, Commits, State
+from spanledger.store.clickhouse.connection import Connection, literal
+from spanledger.store.clickhouse.dialect import fill, structure, translate
+from spanledger.store.database import Database, Parameters, Transaction
+
+_SHARED = re.compile(rf"\b(?:FROM|JOIN|INTO|UPDATE)\s+(?:{'|'.join(VERSIONED)})\b")
+_GIVEN = re.compile(r"\bgiven_rows\d+\b")
+_encode_lines = json.Encoder().encode_lines
+
+
+class Draft:
+    """ClickHouse's side of a transaction: a state to read, which becomes the next one at the first write."""
+
+    def __init__(self, connection: Connection, commits: Commits, stack: ExitStack) -> None:
+        self.connection, self._commits, self._stack = connection, commits, stack
+        self._state: State | None = None
+        self._has_read = self._is_writing = False
+        self._statements = count(1)
+
+    @property
+    def state(self) -> State:
+        self._state = self._state or self._stack.enter_context(self._commits.reading())
+        return self._state
+
+    def table(self, name: str) -> str:
+        """For a FROM clause."""
+        self._has_read = True
+        return f"(SELECT * FROM {name} WHERE {self.state.rows_of(name)})"
+
+    def count(self, table: str, condition: str) -> int:
+        return int(self.connection.query(f"SELECT count() FROM {self.table(table)} WHERE {condition}")[0][0])
+
+    def change(self, **changes: Any) -> None:
+        self._state = replace(self.writable(), **changes)
+
+    def writable(self) -> State:
+        if not self._is_writing:
+            self._state, self._is_writing = self._stack.enter_context(self._commits.next_state()), True
+        return self.state
+
+    def first_row(self, table: str) -> tuple[int, int]:
+        """The version of rows about to be added, and the first of their numbers."""
+        state = self.writable()
+        self.change(added=state.added | {table: state.version})
+        return state.version, next(self._statements) << 40
+
+    def add(self, table: str, columns: Sequence[str], select: str) -> str:
+        """Returns the condition that a row is one of these."""
+        version, row = self.first_row(table)
+        names = f"({', '.join(columns)}, version, row)" if columns else ""
+        self.connection.command(
+            f"INSERT INTO {table} {names} SELECT *, {version}, {row} + rowNumberInAllBlocks() FROM ({select})"
+        )
+        return f"version = {version} AND row >= {row}"
+
+    def remove(self, table: str, condition: str) -> None:
+        state = self.writable()
+        self.connection.command(
+            f"""INSERT INTO removed SELECT '{table}', version, row, {state.version}
+                FROM {self.table(table)} AS {table} WHERE {condition}"""
+        )
+        self.change(removed=state.removed | {table: state.version})
+
+    def finish(self) -> None:
+        if self._is_writing:
+            self._commits.commit(self.state)
+        elif self._has_read and self._commits.head().state.oldest > self.state.version:
+            raise UnavailableError("old rows were deleted while they were being read: try again")
+
+
+@contextmanager
+def drafting(connection: Connection, commits: Commits) -> Iterator[Draft]:
+    with ExitStack() as stack:
+        draft = Draft(connection, commits, stack)
+        yield draft
+        draft.finish()
+
+
+class SharedTransaction(Transaction):
+    """A statement goes to where its tables are."""
+
+    def __init__(self, local: Transaction, draft: Draft) -> None:
+        self._local, self._draft = local, draft
+        self._given: dict[str, tuple[Sequence[object], Mapping[str, str]]] = {}
+
+    def run(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
+        if not _SHARED.search(sql):
+            with self._locally(sql) as local_sql:
+                return self._local.run(local_sql, parameters)
+        select, table, columns, condition = translate(sql)
+        if table is None:
+            return self._draft.connection.query(self._filled(select or "", parameters))
+        self._draft.writable()
+        added = self._draft.add(table, columns, self._filled(select, parameters)) if select else "false"
+        if condition:
+            chosen = f"({self._filled(condition, parameters)}) AND NOT ({added})"
+            if select and self._draft.count(table, chosen) != self._draft.count(table, added):
+                raise UnavailableError(f"an update of {table} would have lost rows, so nothing was changed")
+            self._draft.remove(table, chosen)
+        return []
+
+    def stream(self, sql: str, parameters: Parameters = (), rows: int = 20_000) -> Iterator[list[tuple[Any, ...]]]:
+        if not _SHARED.search(sql):
+            return self._local.stream(sql, parameters, rows)
+        select = self._filled(translate(sql).select or "", parameters)
+        return self._draft.connection.stream(f"SELECT * FROM ({select}) SETTINGS max_block_size = {rows}")
+
+    @contextmanager
+    def rows(self, rows: Sequence[object], columns: Mapping[str, str]) -> Iterator[str]:
+        name = f"given_rows{len(self._given)}"
+        self._given[name] = rows, columns
+        try:
+            yield name
+        finally:
+            del self._given[name]
+
+    @contextmanager
+    def fetched(self, sql: str, parameters: Parameters, columns: Mapping[str, str]) -> Iterator[tuple[str, Parameters]]:
+        lines = self._draft.connection.json_lines(self._filled(translate(sql).select or "", parameters))
+        with self._local.lines(lines, columns) as table:
+            yield table, ()
+
+    def settled_batch(self) -> int:
+        return self._draft.state.settled_batch
+
+    def mark_settled(self, batch: int) -> None:
+        self._draft.change(settled_batch=batch)
+
+    def _filled(self, sql: str, parameters: Parameters) -> str:
+        def table(name: str) -> str:
+            if name not in self._given:
+                return self._draft.table(name)
+            rows, columns = self._given[name]
+            return f"format(JSONEachRow, {literal(structure(columns))}, {literal(_encode_lines(rows).decode())})"
+
+        def value(name: str) -> str:
+            return literal(parameters[name] if isinstance(parameters, Mapping) else parameters[int(name)])
+
+        return fill(sql, table, value)
+
+    @contextmanager
+    def _locally(self, sql: str) -> Iterator[str]:
+        with ExitStack() as stack:
+            tables = {name: stack.enter_context(self._local.rows(*given)) for name, given in self._given.items()}
+            yield _GIVEN.sub(lambda found: tables.get(found[0], found[0]), sql)
+
+
+class SharedDatabase(Database):
+    def __init__(self, path: Path, memory_mb: int, connection: Connection, commits: Commits) -> None:
+        super().__init__(path, memory_mb)
+        self._shared = connection, commits
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """ClickHouse commits first. Only a repricing writes to both, and a crash between would lose just its record."""
+        with super().transaction() as local, drafting(*self._shared) as draft:
+            yield SharedTransaction(local, draft)

@@ -1,0 +1,104 @@
+"""A data folder and the ClickHouse database that it belongs to, opened together."""
+
+import secrets
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from spanledger.model.errors import BadInputError
+from spanledger.store.binding import KEEPERS, Binding, Location, Role, read_binding, write_binding
+from spanledger.store.clickhouse.commits import VERSIONED, Commits, State
+from spanledger.store.clickhouse.connection import Connection
+from spanledger.store.clickhouse.database import SharedDatabase
+from spanledger.store.clickhouse.journal import SharedJournal
+from spanledger.store.clickhouse.schema import migrate, read_facts, write_fact
+from spanledger.store.clickhouse.sweep import sweep
+from spanledger.store.database import Database
+from spanledger.store.migrate import claim_format
+from spanledger.store.store import LocalStore, Store
+
+_READER_SECONDS = 30  # a report that takes longer fails, and can be asked for again
+
+
+class SharedStore(Store):
+    journal: SharedJournal
+
+    def __init__(self, folder: Path, memory_mb: int, location: Location, role: Role) -> None:
+        claim_format(folder)
+        self._folder = folder
+        with ExitStack() as stack:
+            if read_binding(folder) is None and LocalStore.holds_spans(folder):
+                raise BadInputError(f"{folder} holds a ledger: take it along with `spanledger move {location.url}`")
+            self.connection = Connection(location)
+            stack.callback(self.connection.close)
+            _join(folder, self.connection, role in KEEPERS)
+            self.commits = Commits(self.connection, node_name(folder))
+            stack.callback(self.commits.resign)
+            self.journal = SharedJournal(self.connection, self.commits)
+            self.database = SharedDatabase(folder / "ledger.duckdb", memory_mb, self.connection, self.commits)
+            stack.callback(self.database.close)
+            self._open = stack.pop_all()
+
+    def close(self) -> None:
+        self._open.close()
+
+    def sweep(self, past: State) -> None:
+        sweep(self.connection, self.commits, past)
+
+    def compact(self) -> None:
+        self.commits.outlast_readers(_READER_SECONDS)
+        sweep(self.connection, self.commits, self.commits.current(), thoroughly=True)
+        clear_local_ledger(self._folder, self.database)
+
+    def fact(self, name: str) -> str | None:
+        return read_facts(self.connection).get(name)
+
+    def publish(self, name: str, value: str) -> None:
+        if self.fact(name) != value:
+            write_fact(self.connection, name, value)
+
+
+def node_name(folder: Path) -> str:
+    return f"{socket.gethostname()}:{folder.resolve()}"
+
+
+def clear_local_ledger(folder: Path, database: Database) -> None:
+    """What a move left behind in the folder. The small tables stay."""
+    with Database.transaction(database) as local:
+        for table in set(VERSIONED) - {"batches"}:
+            local.run(f"DELETE FROM {table}")
+    database.compact()
+    for path in folder.glob("spans.journal*"):
+        path.unlink()
+
+
+def _join(folder: Path, connection: Connection, keeps_books: bool) -> None:
+    """A folder opens only against its own ledger, and only one folder keeps that ledger's books."""
+    binding, facts, url = read_binding(folder), read_facts(connection), connection.url
+    ledger = facts.get("ledger")
+    if binding is not None and binding.created and binding.ledger != ledger:
+        found = "another ledger" if ledger else "no ledger"
+        raise BadInputError(f"{url} holds {found}, and {folder} belongs to the one that was at {binding.url}")
+    if binding is not None and binding.keeps_books != keeps_books:
+        roles = "all or books" if binding.keeps_books else "receiver or settler. Ask the node with the books, by --url"
+        raise BadInputError(f"{folder} is the folder of a node whose role is {roles}")
+    if not keeps_books and ledger is None:
+        raise BadInputError(f"{url} holds no ledger yet: first start the node that keeps the books")
+    if keeps_books and ledger is not None and (binding is None or binding.ledger != ledger):
+        raise BadInputError(
+            f"another folder keeps the books of {url}, with its costs, closed months and audit log. "
+            "Use that folder or a backup of it, or add a node with --role receiver or --role settler"
+        )
+    if ledger is None:
+        if binding is None and facts:
+            raise BadInputError(f"{url} holds part of a ledger that was being moved: run `spanledger move` again")
+        binding = Binding(url, secrets.token_hex(16), keeps_books, created=False)
+        write_binding(folder, binding)
+    migrate(connection, int(facts.get("format", 0)))
+    joined = Binding(url, ledger or "", keeps_books) if binding is None else replace(binding, url=url, created=True)
+    if ledger is None:
+        write_fact(connection, "ledger", joined.ledger)
+    if joined != binding:
+        write_binding(folder, joined)

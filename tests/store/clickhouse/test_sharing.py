@@ -1,0 +1,219 @@
+"""Several nodes on one store: receivers, a settler, a standby, and what each may do to the others."""
+
+import time
+from collections import Counter
+from contextlib import ExitStack
+from random import Random
+
+import pytest
+
+from spanledger.api.operations.prices import restate
+from spanledger.api.operations.retention import ForgetQuery, forget
+from spanledger.books import Books
+from spanledger.ledger import shared_settler
+from spanledger.ledger.settle import count_batches, post
+from spanledger.model.errors import UnavailableError
+from spanledger.reports.filters import Filter
+from spanledger.store.clickhouse.commits import VERSIONED, Commits
+from spanledger.store.clickhouse.connection import Connection
+from tests.clickhouse import tables_holding
+from tests.ledger.test_any_order import counted_at_once, stored, tangle
+from tests.support import agent, chat, report, request, send
+
+PRICES = '[[model]]\nname = "own-model"\ninput = {}\noutput = 0\n'
+
+
+@pytest.fixture
+def node(tmp_path, clickhouse_url):
+    with ExitStack() as stack:
+
+        def start(name, role="all"):
+            (tmp_path / name).mkdir(exist_ok=True)
+            return stack.enter_context(Books(tmp_path / name, clickhouse_url, role))
+
+        yield start
+
+
+def receive(books, *spans, **origin):
+    books.intake.receive("traces", request(*spans, **origin), "json")
+
+
+def freeze(books):
+    """As a process that hangs: it settles no more, shows no life, and does not resign."""
+    books.settler._stopped.set()
+    shared_settler.Settler.stop(books.settler)
+
+
+def count_next(books):
+    store = books.store
+    store.commits.lead()
+    store.journal.admit(1000, lambda batch: batch)
+    return count_batches(
+        store, books.prices.book(), store.journal.batches_after(store.commits.current().settled_batch, 1000)
+    )
+
+
+def rows_in(books, table):
+    return books.store.connection.query(f"SELECT count() FROM {table}")[0][0]
+
+
+def test_a_report_holds_what_any_receiver_acknowledged_with_merges_stopped(node):
+    books, first, second = node("books", "books"), node("first", "receiver"), node("second", "receiver")
+    node("settler", "settler")
+    for table in "commits", "inbox", "removed", *VERSIONED:
+        books.store.connection.command(f"SYSTEM STOP MERGES {table}")
+    top = agent()
+    receive(first, chat(parent=top, response="r1"))
+    assert [(row["agent"], row["calls"]) for row in report(books, "agent").rows] == [(None, 1)]
+    receive(second, top)
+    receive(first, chat(trace=2, response="r1"), scope="gateway", service="proxy")
+    assert [(row["agent"], row["calls"]) for row in report(books, "agent").rows] == [("recon-agent", 1)]
+    assert rows_in(books, "entries") > 2
+    assert not books.store.commits.leading
+
+
+@pytest.mark.parametrize("failing", range(1, 11))
+def test_a_settler_that_stops_at_any_write_changes_no_total(node, monkeypatch, failing):
+    """The write goes through, and the settler never learns of it."""
+    spans, books = list(tangle(Random(failing), 60)), node("books")
+    books.store.journal.append(spans[:30], Counter())
+    books.settler.catch_up()
+    freeze(books)
+    books.store.journal.append(spans[30:], Counter())
+    writes = iter(range(1, 100))
+
+    def dying(method):
+        def write(*arguments):
+            method(books.store.connection, *arguments)
+            if next(writes) == failing:
+                raise SystemExit
+
+        return write
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(books.store.commits, "resign", lambda: None)
+        for name in "command", "insert":
+            patch.setattr(books.store.connection, name, dying(getattr(Connection, name)))
+        post(books.store, count_next(books))
+        raise SystemExit  # this one was the last write, or past it
+    monkeypatch.setattr(shared_settler, "SILENCE_SECONDS", 0.2)
+    assert stored(node("standby", "settler")) == counted_at_once(spans)
+
+
+def test_an_old_settler_that_wakes_up_cannot_post(node, monkeypatch):
+    old = node("old")
+    freeze(old)
+    receive(old, chat())
+    settlement = count_next(old)
+    monkeypatch.setattr(shared_settler, "SILENCE_SECONDS", 0.2)
+    standby = node("standby", "settler")
+    assert report(standby).total.calls == 1
+
+    with pytest.raises(UnavailableError, match="taken over"):
+        post(old.store, settlement)
+    assert (rows_in(standby, "entries"), report(standby).total.calls) == (2, 1)
+    with standby.settler.leading():
+        standby.store.compact()
+    assert (rows_in(standby, "entries"), report(standby).total.calls) == (1, 1)
+
+
+def test_of_two_that_claim_one_term_at_most_one_leads(node, monkeypatch):
+    connection = node("books", "books").store.connection
+    first, second = Commits(connection, "first"), Commits(connection, "second")
+    heads, head = iter([second.head()]), second.head
+    first.lead()
+    monkeypatch.setattr(second, "head", lambda: next(heads, None) or head())
+    with pytest.raises(UnavailableError, match="taken over"):
+        second.lead()
+    with pytest.raises(UnavailableError, match="taken over"), first.next_state() as state:
+        first.commit(state)
+    first.lead()
+    assert first.leading and not second.leading
+
+
+def test_a_standby_leaves_a_living_settler_alone(node):
+    books = node("books")
+    send(books, chat())
+    term, standby = books.store.commits.head().term, node("standby", "settler")
+    receive(standby, chat())
+    assert report(standby).total.calls == 2
+    assert books.store.commits.head().term == term
+
+
+def test_with_no_settler_a_report_fails_rather_than_leave_spans_out(node, monkeypatch):
+    monkeypatch.setattr(shared_settler, "WAIT_SECONDS", 0.3)
+    books = node("books", "books")
+    receive(books, chat())
+    with pytest.raises(UnavailableError, match="no process has settled"):
+        report(books)
+
+
+def test_other_nodes_follow_the_books_prices_and_labels(node, tmp_path, monkeypatch):
+    monkeypatch.setattr(shared_settler, "SILENCE_SECONDS", 1)
+    (tmp_path / "books").mkdir()
+    (tmp_path / "books/spanledger.toml").write_text('[labels]\n"shop.team" = "team"\n')
+    (tmp_path / "books/prices.toml").write_text(PRICES.format(1))
+    books, receiver = node("books", "books"), node("receiver", "receiver")
+    node("settler", "settler")
+    receive(receiver, chat("own-model", 10**6, values={"shop.team": "red"}))
+    assert [(row["team"], row["cost_usd"]) for row in report(books, "team").rows] == [("red", 1)]
+
+    (tmp_path / "books/prices.toml").write_text(PRICES.format("20"))
+    assert restate.run(books, Filter()).difference_usd == 19
+    while books.store.commits.leading:
+        time.sleep(0.05)
+    receive(receiver, chat("own-model", 10**6, trace=2))
+    assert report(books).total.cost_usd == 40
+
+
+def test_a_forgotten_person_does_not_come_back_through_a_receiver(node):
+    books, receiver = node("books"), node("receiver", "receiver")
+    receive(receiver, chat(values={"user.id": "ada-q7x"}))
+    books.settler.catch_up()
+    assert tables_holding(books.store.connection, "ada-q7x") == ["batches", "entries", "inbox"]
+    forget.run(books, ForgetQuery(["user=ada-q7x"]))
+    assert tables_holding(books.store.connection, "ada-q7x") == []
+    receive(receiver, chat(values={"user.id": "ada-q7x"}, trace=2))
+    assert [(row["user"], row["calls"]) for row in report(books, "user").rows] == [("(forgotten)", 2)]
+    assert tables_holding(books.store.connection, "ada-q7x") == ["inbox"]  # until the next sweep
+
+
+def test_sweeps_delete_what_no_longer_counts_and_a_reader_from_before_is_told(node):
+    books, top = node("books"), agent()
+    send(books, chat(parent=top))
+    with pytest.raises(UnavailableError, match="try again"), books.reading() as earlier:
+        assert earlier.run("SELECT count(*) FROM entries") == [(1,)]
+        send(books, top)
+        assert earlier.run("SELECT count(*) FROM entries") == [(1,)]
+        before = stored(books)
+        for _ in range(2):
+            with books.settler.leading():
+                books.store.sweep(books.store.commits.current())
+    assert [rows_in(books, table) for table in ("entries", "inbox", "removed")] == [2, 0, 0]
+    assert stored(books) == before
+
+
+def test_sweeps_come_by_themselves(node, monkeypatch):
+    monkeypatch.setattr(shared_settler, "SWEEP_SECONDS", 0.5)
+    books = node("books")
+    receive(books, chat())
+    deadline = time.monotonic() + 60
+    while rows_in(books, "inbox"):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    assert report(books).total.calls == 1
+
+
+def test_an_insert_that_the_client_repeats_counts_once(node, monkeypatch):
+    insert = Connection.insert
+    monkeypatch.setattr(Connection, "insert", lambda *arguments: [insert(*arguments), insert(*arguments)])
+    books = node("books")
+    send(books, chat())
+    assert (report(books).total.calls, books.store.journal.tallies()["accepted"]) == (1, {"spans": 1})
+
+
+def test_every_table_is_synced_to_disk_at_each_insert(node):
+    query = "SELECT engine_full FROM system.tables WHERE database = currentDatabase()"
+    engines = [engine for (engine,) in node("books").store.connection.query(query)]
+    assert len(engines) == 10
+    assert all("fsync_after_insert = 1, fsync_part_directory = 1" in engine for engine in engines)
