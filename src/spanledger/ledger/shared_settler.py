@@ -59,7 +59,7 @@ class SharedSettler(Settler):
             if time.monotonic() - since > WAIT_SECONDS:
                 raise UnavailableError(f"no process has settled the waiting spans for {WAIT_SECONDS:.0f} seconds")
             self._wait_a_moment(first_attempt)
-            if (latest := self._commits.current()) != state:
+            if (latest := self._commits.current()).version != state.version:
                 state, since = latest, time.monotonic()
                 if target is None and waiting.isdisjoint(journal.arrivals()):
                     target = journal.last_batch()
