@@ -1,0 +1,31 @@
+# This file has not been run: no Docker engine was at hand.
+#   SPANLEDGER_TOKEN=... CLICKHOUSE_PASSWORD=... docker compose up
+services:
+  spanledger:
+    build: .
+    command: ["serve", "--host", "0.0.0.0", "--store", "clickhouse://ledger@clickhouse:8123/spanledger"]
+    environment:
+      SPANLEDGER_TOKEN: ${SPANLEDGER_TOKEN:?choose a long secret}
+      SPANLEDGER_STORE_PASSWORD: ${CLICKHOUSE_PASSWORD:?choose a long secret}
+    ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318"]
+    volumes: ["books:/data"]
+    depends_on:
+      clickhouse: { condition: service_healthy }
+    restart: unless-stopped
+
+  clickhouse:
+    image: clickhouse/clickhouse-server:26.12
+    environment:
+      CLICKHOUSE_USER: ledger
+      CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?choose a long secret}
+    volumes: ["clickhouse:/var/lib/clickhouse"]
+    ulimits: { nofile: 262144 }
+    healthcheck:
+      test: ["CMD", "wget", "--quiet", "--spider", "http://127.0.0.1:8123/ping"]
+      interval: 5s
+      retries: 20
+    restart: unless-stopped
+
+volumes:
+  books:
+  clickhouse:
