@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from spanledger.model.providers import known_provider
+
 MAX_NAME_LENGTH = 512  # longer text is no model's name, and is never parsed or cached
 
 BEDROCK_REGION = r"(?:global|regional|us|us-gov|eu|apac|au|ca|in|jp|sa|me)"
@@ -17,6 +19,15 @@ _CLAUDE_VERSION = re.compile(r"(?<=\d)-v\d$")
 
 _MONTH, _DAY = r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 _DATE = re.compile(rf"(?:[-@]20\d\d(-?){_MONTH}\1{_DAY}|[-@]latest|@default)$")
+# `mistral:7b` and `codestral:latest` are Ollama's models with a tag, although a provider has the same name.
+_OLLAMA_TAG = re.compile(r"v?\d|(?:latest|instruct|text)?$")
+
+
+def split_provider(name: str) -> tuple[str | None, str]:
+    """Of a lower-case `openai:gpt-5.4`. Only a known provider counts: colons also mark versions, tags and tunings."""
+    head, _, rest = name.partition(":")
+    provider = None if _OLLAMA_TAG.match(rest) else known_provider(head)
+    return provider, rest if provider else name
 
 
 def without_date(name: str) -> str:
@@ -36,7 +47,7 @@ def billed_model(asked: str | None, answered: str | None) -> str | None:
 
 
 def bare_model(name: str) -> str:
-    """The name in lower case, without route, path, region, vendor, version or date.
+    """The name in lower case, without provider, route, path, region, vendor, version or date.
 
     For telling whether two spans name the same model. Too coarse for pricing: a region or date can set the rate.
     """
@@ -46,7 +57,7 @@ def bare_model(name: str) -> str:
 @lru_cache(maxsize=4096)
 def _bare_model(name: str) -> str:
     name = name.strip().lower()
-    bare = name.rpartition("/")[2]
+    bare = split_provider(name.rpartition("/")[2])[1]
     if prefix := BEDROCK_PREFIX.match(bare):
         bare = bare[prefix.end() :]
     return without_date(without_version(bare)) or name

@@ -10,11 +10,12 @@ from typing import TypeVar
 
 from spanledger.model.errors import BadInputError
 from spanledger.model.model_names import MAX_NAME_LENGTH, bare_model
+from spanledger.model.providers import KNOWN_PROVIDERS, provider_name
 from spanledger.prices.card import RateCard
 from spanledger.prices.catalogue import Edition, bundled, names_of
 from spanledger.prices.fields import shown
 from spanledger.prices.matching import match, names_for, path_tails
-from spanledger.prices.providers import KNOWN_PROVIDERS, catalogue_id, covers, provider_name
+from spanledger.prices.providers import catalogue_id, covers
 from spanledger.prices.rates import Rates
 from spanledger.prices.table import Discount, Entry, Table, ToolPrice
 from spanledger.prices.table_reader import read_table

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from spanledger.model.model_names import MAX_NAME_LENGTH
-from spanledger.prices.providers import KNOWN_PROVIDERS, provider_name
+from spanledger.model.providers import KNOWN_PROVIDERS, provider_name
 from spanledger.prices.rates import EXACT, places, plain, rounded
 
 PLACEHOLDER = "FILL IN"

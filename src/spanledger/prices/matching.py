@@ -2,19 +2,11 @@
 
 from typing import NamedTuple
 
-from spanledger.model.model_names import bare_model
+from spanledger.model.model_names import bare_model, split_provider
+from spanledger.model.providers import ANTHROPIC, BEDROCK, GEMINI, KNOWN_PROVIDERS, OPENAI, VERTEX, known_provider
 from spanledger.prices.catalogue import Catalogue
 from spanledger.prices.listing import Listing
-from spanledger.prices.providers import (
-    ANTHROPIC,
-    BEDROCK,
-    CLIENT_NAMES,
-    GEMINI,
-    KNOWN_PROVIDERS,
-    OPENAI,
-    VERTEX,
-    known_provider,
-)
+from spanledger.prices.providers import CLIENT_NAMES
 from spanledger.prices.spellings import is_bedrock_id, spellings
 
 _MAX_PATH_PARTS = 12
@@ -28,9 +20,14 @@ class Match(NamedTuple):
 
 
 def path_tails(name: str) -> list[str]:
-    """`a/b/c`, `b/c`, `c`."""
-    parts = name.split("/", _MAX_PATH_PARTS)
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+    """`a/b/c`, `b/c`, `c`; and after `openai:c`, `c`."""
+    tails = [name]
+    while len(tails) <= _MAX_PATH_PARTS:
+        provider, rest = split_provider(tails[-1])
+        if not (provider or "/" in rest):
+            break
+        tails.append(rest if provider else rest.partition("/")[2])
+    return tails
 
 
 def names_for(name: str, listing: Listing | None) -> list[str]:
@@ -51,8 +48,7 @@ def match(catalogue: Catalogue, provider: str | None, name: str) -> Match:
             return Match(seller, listing)
         if seller and seller not in CLIENT_NAMES:
             continue
-        head, is_path, _ = tail.partition("/")
-        if is_path and (route := _route(head, tail)):
+        if route := split_provider(tail)[0] or _route(tail):
             seller, behind_unknown_path = route, False
             continue
         maker = BEDROCK if is_bedrock_id(tail) else catalogue.maker(tail)
@@ -64,7 +60,10 @@ def match(catalogue: Catalogue, provider: str | None, name: str) -> Match:
     return Match(seller, None)
 
 
-def _route(head: str, path: str) -> str | None:
+def _route(path: str) -> str | None:
+    head, is_path, _ = path.partition("/")
+    if not is_path:
+        return None
     if head.startswith("arn:") and ":bedrock:" in head:
         return BEDROCK
     if head in ("projects", "publishers") and "/models/" in path:

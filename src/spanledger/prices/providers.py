@@ -1,48 +1,7 @@
-"""Providers' names: the conventions' where they have one, and the other spellings in use."""
+"""Providers as sellers: their ids in the catalogue, and which of them stand for others."""
 
-import re
+from spanledger.model.providers import ANTHROPIC, AZURE_INFERENCE, AZURE_OPENAI, BEDROCK, GEMINI, GOOGLE, OPENAI, VERTEX
 
-OPENAI = "openai"
-ANTHROPIC = "anthropic"
-BEDROCK = "aws.bedrock"
-GEMINI = "gcp.gemini"
-VERTEX = "gcp.vertex_ai"
-GOOGLE = "gcp.gen_ai"  # either of the two above
-AZURE_OPENAI = "azure.ai.openai"
-AZURE_INFERENCE = "azure.ai.inference"
-
-# Our name, then its other spellings. Punctuation and letter case do not count.
-_SPELLINGS = {
-    OPENAI: "text-completion-openai",
-    ANTHROPIC: "",
-    BEDROCK: "aws bedrock amazon amazon-bedrock bedrock-converse amazon-bedrock-converse bedrock-runtime",
-    GEMINI: "gemini google-gla google-ai google-ai-studio google-generative-ai",
-    VERTEX: "vertex vertex-ai vertex-ai-beta google-vertex google-vertex-ai",
-    GOOGLE: "google google-genai gcp",
-    AZURE_OPENAI: "azure azure-openai az.ai.openai",
-    AZURE_INFERENCE: "azure-ai az.ai.inference azure-ai-foundry",
-    "x_ai": "grok",
-    "mistral_ai": "mistral codestral",
-    "moonshot_ai": "moonshot",
-    "cohere": "cohere-chat",
-    "together": "together-ai",
-    "fireworks": "fireworks-ai",
-    "voyageai": "voyage",
-    "zhipuai": "zhipu",
-    "ibm.watsonx.ai": "watsonx",
-    "ollama": "ollama-chat",
-    "vllm": "hosted-vllm",
-    "sagemaker": "aws.sagemaker sagemaker-chat",
-}
-_OTHER_SELLERS = (
-    "arcee avian baseten cerebras cloudflare cursor databricks deepseek doubleword elevenlabs github-copilot groq meta "
-    "minimax modal novita openrouter ovhcloud perplexity quicksilverpro typesafe zai"
-)
-# These run models made by others, at rates that the catalogue lacks: the maker's rate would be wrong.
-_UNLISTED_HOSTS = (
-    "local lm-studio llama.cpp llamafile localai gpt4all sglang tgi transformers triton huggingface deepinfra "
-    "hyperbolic nebius nscale nvidia nvidia-nim replicate sambanova snowflake"
-)
 _CATALOGUE_IDS = {
     BEDROCK: "aws",
     GEMINI: "google",
@@ -63,25 +22,6 @@ _ALSO_COVERS = {
 
 # Their clients also talk to gateways and to other providers, and instrumentors name the client.
 CLIENT_NAMES = frozenset({OPENAI, ANTHROPIC, GEMINI, GOOGLE})
-
-_PUNCTUATION = re.compile(r"[\s._-]+")
-_API_SUFFIX = re.compile(r"\.(?:chat|responses|messages|completions?|embeddings?)$")  # as in `openai.chat`
-_BY_SPELLING = {
-    _PUNCTUATION.sub("", spelling): name
-    for name, others in (_SPELLINGS | dict.fromkeys(f"{_OTHER_SELLERS} {_UNLISTED_HOSTS}".split(), "")).items()
-    for spelling in (name, *others.split())
-}
-KNOWN_PROVIDERS = frozenset(_BY_SPELLING.values())
-
-
-def known_provider(spelling: str) -> str | None:
-    """Our name for a provider. Never by substring: `my-openai-proxy` is not OpenAI."""
-    return _BY_SPELLING.get(_PUNCTUATION.sub("", _API_SUFFIX.sub("", spelling.lower())))
-
-
-def provider_name(spelling: str) -> str:
-    """Our name for a provider, or the spelling in lower case if it is none that we know."""
-    return known_provider(spelling) or spelling.strip().lower()
 
 
 def catalogue_id(provider: str) -> str:

@@ -5,8 +5,8 @@ from datetime import date
 from decimal import Decimal
 
 from spanledger.model.errors import BadInputError
+from spanledger.model.providers import provider_name
 from spanledger.prices.fields import PLACEHOLDER, mistyped_provider
-from spanledger.prices.providers import provider_name
 from spanledger.prices.table_reader import read_table
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry import context, trace
 
 from spanledger.model import conventions, keys
-from spanledger.prices.providers import ANTHROPIC, GEMINI, VERTEX, provider_name
+from spanledger.model.providers import ANTHROPIC, GEMINI, VERTEX, provider_name
 from spanledger.sdk import lifecycle
 from spanledger.sdk.guard import guarded, text
 from spanledger.sdk.metering import CallMeter, current_spend, meter_tool, metered_tools
