@@ -1,5 +1,4 @@
-# This file has not been run: no Docker engine was at hand.
-#   SPANLEDGER_TOKEN=... CLICKHOUSE_PASSWORD=... docker compose up
+# Not yet started with Docker. docs/operating.md says how to use it, and what has been checked.
 services:
   spanledger:
     build: .
@@ -8,7 +7,7 @@ services:
       SPANLEDGER_TOKEN: ${SPANLEDGER_TOKEN:?choose a long secret}
       SPANLEDGER_STORE_PASSWORD: ${CLICKHOUSE_PASSWORD:?choose a long secret}
     ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318"]
-    volumes: ["books:/data"]
+    volumes: ["books:/data", "backups:/backups"]
     depends_on:
       clickhouse: { condition: service_healthy }
     restart: unless-stopped
@@ -28,4 +27,5 @@ services:
 
 volumes:
   books:
+  backups:
   clickhouse:
