@@ -1,15 +1,21 @@
-"""The manual's links lead somewhere, and its commands and options exist."""
+"""What the manual names exists: links, commands and options, API paths, make targets and extras.
+
+tests/docs runs its examples.
+"""
 
 import re
 import shlex
+import tomllib
 
 import pytest
 import typer
 
+from spanledger.api.operation import all_operations
 from spanledger.cli.main import app
+from tests.docs.manual import PAGES, blocks_of, name_of
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
 def anchors(page):
@@ -17,25 +23,47 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_and_commands(page):
-    text = page.read_text()
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text):
+def code_in(page):
+    """Each line of shell, and each piece of code in a sentence or a table."""
+    prose = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    lines = [line for block in blocks_of(page) if block.language == "sh" for line in block.commands]
+    return lines + [" ".join(code.split()) for code in re.findall(r"`([^`]+)`", prose)]
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
-    for block in re.findall(
-        r"^```(?:sh)?\n(.*?)^```$", re.sub(r"```(?!sh\n)\w+\n.*?```", "", text, flags=re.S), re.M | re.S
-    ):
-        for line in re.findall(r"^spanledger (.*)", block.replace("\\\n", " "), re.MULTILINE):
-            command, words = typer.main.get_command(app), shlex.split(line, comments=True)
-            while hasattr(command, "get_command") and words and not words[0].startswith("-"):
-                command = command.get_command(None, words.pop(0))
-                assert command is not None, line
-            known = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
-            assert {word.partition("=")[0] for word in words if word.startswith("--")} <= known, line
+
+@each_page
+def test_commands_and_options_exist(page):
+    root = typer.main.get_command(app)
+    for code in code_in(page):
+        line = re.sub(r"^(docker compose exec spanledger )?spanledger ", "", code)
+        is_a_command = line != code or re.match(rf"({'|'.join(root.list_commands(None))}) [^=]*$", code)
+        if not is_a_command or code == "spanledger key handover v1":  # the first line of a signed note
+            continue
+        command, words = root, shlex.split(line, comments=True)
+        while hasattr(command, "get_command") and words and words[0].isalpha():
+            command = command.get_command(None, words.pop(0))
+            assert command is not None, code
+        known = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
+        assert set(re.findall(r"--[\w-]+", " ".join(words))) <= known | {"--help"}, code
+
+
+@each_page
+def test_paths_targets_and_extras_exist(page):
+    code = "\n".join(code_in(page))
+    assert set(re.findall(r"/api/[\w/]*\w(?![\w/])", code)) <= {operation.path for operation in all_operations()}
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert set(re.findall(r"\bmake ([\w-]+)", code)) <= set(targets)
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert {name for names in re.findall(r"pip install '\.\[(.*?)\]", code) for name in names.split(",")} <= set(extras)
 
 
 def test_the_readme_lists_every_page():
-    assert {page.name for page in PAGES[1:]} <= set(re.findall(r"docs/([\w-]+\.md)", PAGES[0].read_text()))
+    listed = re.findall(r"docs/([\w-]+\.md)", (ROOT / "README.md").read_text())
+    assert {page.name for page in ROOT.glob("docs/*.md")} <= set(listed)

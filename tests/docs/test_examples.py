@@ -1,0 +1,382 @@
+"""Every example in the manual is taken from its page and run, in the page's order, unless `NOT_RUN` says why not.
+
+`test_NAME` sets out what the page NAME takes for granted, follows it, and checks what came of it. A page with no test
+of its own is followed on an empty ledger.
+"""
+
+import csv
+import io
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from tests import bills
+from tests.docs.manual import PAGES, blocks_of, name_of
+from tests.docs.model_stand_in import serving_models
+from tests.docs.reader import NOT_RUN, Reader
+from tests.support import ROOT, Server, agent, chat, program, request
+
+PAGE_NAMED = {name_of(page): page for page in PAGES}
+COST_FILES = ROOT / "tests/sources/costs/samples"
+
+needs_adk = pytest.mark.skipif(not find_spec("fastapi") or not find_spec("google.adk"), reason="run by make test-adk")
+
+
+@pytest.fixture
+def reader(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("GOOGLE_", "GEMINI_"))]:
+        monkeypatch.delenv(name)
+    reader = Reader(PAGE_NAMED[getattr(request, "param", request.node.name.removeprefix("test_"))], monkeypatch)
+    with serving_models() as environment:
+        reader.export(**environment, no_proxy="127.0.0.1", COLUMNS="80")
+        yield reader
+        reader.stop_serving()
+
+
+@pytest.fixture
+def one_run(reader):
+    """The ledger has the run that the manual speaks of: one call, for one dollar."""
+    values = {
+        "gen_ai.workflow.name": "month-end",
+        "com.acme.task.id": "INV-1042",
+        "com.acme.label.customer": "northwind",
+        "user.id": "ada@example.org",
+    }
+    top = agent("recon-agent", values)
+    Path("run.json").write_bytes(request(top, chat("claude-haiku-4-5", 100_000, 180_000, parent=top)))
+    reader.type("spanledger import run.json")
+
+
+@pytest.fixture(scope="module")
+def company_folder(tmp_path_factory):
+    from spanledger.demo.company import month_of_runs
+    from spanledger.demo.spans import send_runs
+
+    folder = tmp_path_factory.mktemp("company") / "data"
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("OTEL_", "SPANLEDGER_"))]:
+            patch.delenv(name)
+        with Server(folder) as server:
+            send_runs(month_of_runs(datetime(2027, 1, 2, 12, tzinfo=UTC)), server.url)
+            assert server.total()["calls"]
+    return folder
+
+
+@pytest.fixture
+def company(reader, company_folder):
+    """The ledger has the demo's traffic, on the dates that the manual uses."""
+    shutil.copytree(company_folder, reader.data)
+
+
+def costs_by(reader, dimension):
+    return {row[dimension]: row["cost_usd"] for row in reader.json(f"report --by {dimension}")["rows"]}
+
+
+def only_like(shown, real):
+    """`real`, cut to the keys and the number of items that an example shows."""
+    if isinstance(shown, dict):
+        return {key: only_like(shown[key], real[key]) for key in shown}
+    return [only_like(*pair) for pair in zip(shown, real, strict=False)] if isinstance(shown, list) else real
+
+
+def shows_output_of(reader, command):
+    def check(text):
+        assert only_like(json.loads(text), reader.json(command)) == json.loads(text)
+
+    return check
+
+
+def test_readme(reader):
+    app = (ROOT / "tests/server/instrumented_app.py").read_text()
+    Path("your_app.py").write_text(app.replace("sys.argv[1:]", repr(["http", os.environ["OPENAI_BASE_URL"]])))
+    reader.follow()
+    assert re.search(r"helper +gpt-4o-mini +2 ", reader.printed["spanledger report --by agent,model"])
+
+
+@needs_adk
+def test_adk(reader):
+    reader.serve()
+    reader.replacements["9464"] = str(free_port())
+    reader.follow()
+
+
+def test_alerts(reader, company):
+    reader.findings = ("spanledger drift",)
+    reader.follow(json=shows_output_of(reader, "drift"))
+    assert any(re.search(r"support .* \$500", table) for table in reader.printed.values())
+
+
+def test_audit(reader):
+    def take_record(text):
+        if "amends" not in json.loads(text):
+            Path("decision.json").write_text(text)
+        else:
+            assert reader.server.post(text, "/api/records").json()["added"] == 1
+
+    reader.serve()
+    reader.follow(json=take_record, toml=lambda text: (reader.stop_serving(), reader.load_toml(text)))
+    assert "approved" in reader.type("spanledger audit show R-1")
+    assert len(reader.json("audit search --task INV-1042")["records"]) == 2
+
+
+def test_check(reader):
+    Path("traces.json").write_bytes(request(chat(input=1200, cached=8000, id=0x1000)))
+    reader.findings = ("spanledger check",)
+    reader.follow()
+
+
+def test_cli(reader, one_run):
+    reader.serve()
+    reader.follow()
+    assert all("$1.00" in printed for command, printed in reader.printed.items() if re.search(r"--by \w+,", command))
+
+
+def test_clickhouse(reader, tmp_path):
+    from tests.clickhouse_server import PASSWORD, clickhouse_server
+
+    def start_again_on_duckdb():
+        assert reader.server.post(request(chat())).status == 200
+        assert "clickhouse://" in (reader.data / "STORE").read_text()
+        reader.export(SPANLEDGER_DATA=str(tmp_path / "on-duckdb"))
+        reader.serve()
+        reader.server.post(request(chat(input=100_000, output=180_000)))
+        reader.replacements["clickhouse.internal:8123/spanledger"] += "_moved"
+
+    with clickhouse_server(str(tmp_path / "clickhouse")) as stand_in:
+        reader.export(SPANLEDGER_STORE_PASSWORD=PASSWORD)
+        reader.replacements["clickhouse.internal:8123/spanledger"] = f"127.0.0.1:{stand_in.server_port}/spanledger"
+        reader.before = {"spanledger backup": start_again_on_duckdb, "spanledger move": reader.stop_serving}
+        try:
+            reader.follow()
+        finally:
+            reader.stop_serving()
+        assert "spanledger_moved" in (reader.data / "STORE").read_text()
+        assert costs_by(reader, "model") == {"claude-haiku-4-5": "1"}
+
+
+def test_compare(reader, company):
+    reader.export(BASE="4.2.0", HEAD="4.3.0")
+    reader.findings = ('spanledger compare version "$BASE"',)
+    reader.follow()
+    assert all("gpt-5-mini" in table or "cost per task" in table for table in reader.printed.values())
+
+
+def test_cost_files(reader):
+    import xlsxwriter
+
+    def load(text):
+        Path("shown.csv").write_text(text)
+        assert "$825.00" in reader.type("spanledger costs add --line engineering shown.csv")
+
+    shutil.copy(COST_FILES / "platform.csv", "hosting.csv")
+    Path("corrected.csv").write_text(Path("hosting.csv").read_text().replace("99.99", "9.99"))
+    Path("rates.csv").write_text("date,from,to,rate\n2026-12-01,GBP,USD,1.27\n")
+    with xlsxwriter.Workbook("tickets.xlsx") as workbook:
+        sheet = workbook.add_worksheet()
+        for number, row in enumerate(csv.reader(io.StringIO((COST_FILES / "engineering.csv").read_text()))):
+            sheet.write_row(number, 0, row)
+    reader.follow(csv=load)
+    assert re.findall(r"\w+\.(?:csv|xlsx)", reader.type("spanledger costs list")) == ["shown.csv"]
+
+
+def test_emitters(reader):
+    from spanledger.dialects.facts import Dialect, Facts
+    from spanledger.otlp import RawScope, RawSpan
+
+    def define(text):
+        exec(text, module := {"Dialect": Dialect, "Facts": Facts, "RawScope": RawScope, "RawSpan": RawSpan})
+        module["DIALECT"].refine(facts := Facts(None, None, provider="anthropic"), None, None)
+        assert facts.cache_outside_input
+
+    reader.follow(python=define)
+
+
+def test_export(reader, one_run):
+    reader.follow()
+    assert {row["agent"] for row in csv.DictReader(Path("entries.csv").read_text().splitlines())} == {"recon-agent"}
+    assert "BilledCost" in Path("focus.csv").read_text()
+    assert (Path("december.parquet").read_bytes()[:4], Path("statement.xlsx").read_bytes()[:2]) == (b"PAR1", b"PK")
+
+
+def test_hosted_agents(reader):
+    from tests.openai_stand_in import StandIn, tokens
+
+    with StandIn() as openai:
+        openai.session("sess_1").turn(tokens())
+        reader.export(**openai.environment)
+        reader.follow()
+    assert any(re.search(r"sess_1 +researcher +1 ", table) for table in reader.printed.values())
+
+
+def test_operating(reader):
+    import trustme
+
+    def send_a_span():
+        token = reader.printed["spanledger token create collector --role ingest"].strip()
+        Path("run.json").write_bytes(request(chat(input=100_000, output=180_000)))
+        reader.type(
+            f"curl --cacert authority.pem -H 'Authorization: Bearer {token}' "
+            f"--json @run.json {reader.server.url}/v1/traces"
+        )
+        reader.type("spanledger audit key")
+        Path("secrets").mkdir()
+        shutil.copy(reader.data / "audit.key", "secrets")
+
+    certificate = (authority := trustme.CA()).issue_cert("127.0.0.1")
+    authority.cert_pem.write_to_path("authority.pem")
+    certificate.cert_chain_pems[0].write_to_path("chain.pem")
+    certificate.private_key_pem.write_to_path("key.pem")
+    reader.export(CLICKHOUSE_PASSWORD="a-secret")
+    reader.before = {
+        "spanledger backup": send_a_span,
+        "export SPANLEDGER_TOKEN": lambda: reader.export(SPANLEDGER_TOKEN="secret"),
+    }
+    reader.follow()
+    assert reader.json("report --data /var/lib/spanledger-new")["total"]["cost_usd"] == "1"
+
+
+def test_pages(reader):
+    def add_rate(text):
+        reader.serve()
+        reader.server.post(request(chat("acme-7", 500_000, 0, values={"gen_ai.provider.name": "openai"})))
+        for step in "preview", "add":
+            assert reader.server.post(text, f"/api/prices/{step}").status == 200
+
+    reader.follow(json=add_rate)
+    assert costs_by(reader, "model") == {"acme-7": "1"}
+
+
+def test_prices(reader):
+    reader.follow()
+    assert any("acme-large" in table for table in reader.printed.values())
+
+
+def test_reconcile(reader, tmp_path):
+    """The ledger has one of the two calls on each provider's bill, and none of the cloud's."""
+    calls = [bills.Call(model, day, project="proj_abc") for model in (bills.MINI, bills.HAIKU) for day in (2, 3)]
+    spans = [call.span(values={"deployment.environment.name": "production"}) for call in calls[::2]]
+    Path("run.json").write_bytes(request(*spans))
+    reader.type("spanledger import run.json")
+    account = bills.Account(calls)
+    account.saved(tmp_path, "costs", "completions")[1].rename("usage.json")
+    Path("focus.csv").write_text(
+        "ChargePeriodStart,ChargePeriodEnd,BilledCost,BillingCurrency,ServiceName,ChargeDescription\n"
+        "2026-12-02T00:00:00Z,2026-12-03T00:00:00Z,3,USD,Amazon Bedrock,Claude Haiku 4.5 input tokens\n"
+    )
+    commands = [line for block in blocks_of(reader.page) for line in block.commands]
+    reader.findings = tuple(line for line in commands if line.startswith("spanledger") and "--book" not in line)
+    with bills.serving(account) as environment:
+        reader.export(**environment)
+        reader.follow()
+    assert reader.json("statement --month 2026-12")["lines"]["inference"] == "0.39"
+
+
+def test_response_cache(reader):
+    reader.serve()
+    reader.follow()
+    total = reader.server.total()
+    assert (total["calls"], total["response_cache_hits"], total["response_cache_saved_usd"]) == (1, 1, "0.00045")
+
+
+def test_retention(reader, one_run):
+    record = next(block.text for block in blocks_of(PAGE_NAMED["audit"]) if block.language == "json")
+    for name in "R-1", "R-7":
+        Path("decision.json").write_text(record.replace("R-1", name))
+        reader.type("spanledger audit add decision.json")
+    reader.follow()
+    assert [found["record_id"] for found in reader.json("audit search --task INV-1042")["records"]] == ["R-7"]
+    assert costs_by(reader, "user") == {"(forgotten)": "1"}
+
+
+def test_sdk(reader):
+    reader.serve()
+    reader.follow()
+    assert costs_by(reader, "model").items() >= {"gpt-5-mini": "0.00045", "gpt-5.4": "0.004"}.items()
+    assert costs_by(reader, "task")["INV-1042"] == "0.00045"
+
+
+def test_sending(reader):
+    def send_a_call(text):
+        call = "{'gen_ai.request.model': 'gpt-5-mini', 'gen_ai.usage.input_tokens': 1, 'gen_ai.usage.output_tokens': 1}"
+        reader.run_python(f"{text}trace.get_tracer('app').start_span('chat', attributes={call}).end()")
+
+    reader.serve()
+    reader.follow(python=send_a_call)
+    assert list(costs_by(reader, "service")) == ["back-office"]
+    assert reader.server.get("/api/report").status == 401
+
+
+def test_server_metrics(reader, one_run):
+    def promtool(subject, text):
+        Path("checked.yml").write_text(text)
+        done = subprocess.run([program("promtool"), "check", subject, "checked.yml"], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def check_queries(text):
+        rules = [{"record": f"query_{number}", "expr": query} for number, query in enumerate(text.split("\n\n"))]
+        promtool("rules", json.dumps({"groups": [{"name": "shown", "rules": rules}]}))
+        served = re.findall(r"^\w+", reader.server.get("/metrics").data.decode(), re.MULTILINE)
+        assert set(re.findall(r"spanledger_\w+", text)) <= set(served)
+
+    reader.serve()
+    reader.follow(yaml=lambda text: promtool("config", text), promql=check_queries)
+
+
+def test_statement(reader, one_run):
+    for line in "platform", "review", "engineering":
+        Path("costs.csv").write_text(re.sub(r"agent-\d", "recon-agent", (COST_FILES / f"{line}.csv").read_text()))
+        reader.type(f"spanledger costs add --line {line} costs.csv")
+    reader.type("spanledger costs rates set EUR 1.08 --from 2026-01-01")
+    reader.follow(json=shows_output_of(reader, "statement --month 2026-12"))
+
+
+@needs_adk
+def test_support_assistant(reader):
+    from tests.e2e.test_example import eventually, http, running
+
+    def start(words):
+        command = [sys.executable, "-m", *words, "--host", "127.0.0.1"]
+        service.enter_context(running(command, Path("service.log"), cwd=ROOT))
+        eventually(lambda: http.request("GET", f"http://127.0.0.1:{port}/metrics"))
+
+    port = free_port()
+    reader.replacements = {"localhost:8000": f"127.0.0.1:{port}", "8000": str(port)}
+    with ExitStack() as service:
+        reader.programs, reader.before = {"uvicorn": start}, {"spanledger report": service.close}
+        reader.follow()
+    assert [json.loads(reply)["cached"] for line, reply in reader.printed.items() if "/question" in line] == [
+        False,
+        True,
+    ]
+    assert costs_by(reader, "agent").keys() == {"faq", "line_agent"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [name for name, page in PAGE_NAMED.items() if f"test_{name}" not in globals() and blocks_of(page)],
+    indirect=True,
+)
+def test_a_page_that_takes_nothing_for_granted(reader):
+    reader.follow()
+
+
+@pytest.mark.parametrize("name", NOT_RUN)
+def test_what_is_excused_is_still_on_its_page(name):
+    examples = [text for block in blocks_of(PAGE_NAMED[name]) for text in (block.text, *block.commands)]
+    assert [excused for excused in NOT_RUN[name] if not any(text.startswith(excused) for text in examples)] == []
