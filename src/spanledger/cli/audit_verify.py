@@ -12,9 +12,10 @@ from spanledger.audit.file import LOG_NAME
 from spanledger.audit.notes import Checkpoint, VerifierKey
 from spanledger.audit.verdict import Outside, Verdict
 from spanledger.audit.verify import verify_log
+from spanledger.cli.inputs import open_input
 from spanledger.cli.main import EXIT_FINDING
 from spanledger.cli.options import As, Data, Format, connect
-from spanledger.cli.output import counted, print_csv, print_json, printable, say
+from spanledger.cli.output import counted, print_data, printable, say
 from spanledger.model.errors import BadInputError, SpanledgerError
 from spanledger.model.files import data_folder
 
@@ -48,11 +49,8 @@ def verify(
         from spanledger.audit.verify_bundle import verify_bundle
 
         verdict = verify_bundle(bundle, outside)
-    if format is Format.JSON:
-        print_json(verdict)
-    elif format is Format.CSV:
-        print_csv(["index", "record_id", "problem"], [[f.index, f.record_id, f.problem] for f in verdict.faults])
-    else:
+    rows = ([fault.index, fault.record_id, fault.problem] for fault in verdict.faults)
+    if not print_data(format, verdict, ["index", "record_id", "problem"], rows):
         _print_verdict(verdict)
     if not verdict.ok:
         raise typer.Exit(EXIT_FINDING)
@@ -92,13 +90,10 @@ def _read(path: Path, parse: Callable[[str], T], what: str) -> T:
 
 
 def _is_log(path: Path) -> bool:
-    try:
-        if path.is_dir():
-            return False
-        with path.open("rb") as file:
-            return file.read(16) == b"SQLite format 3\0"
-    except OSError as error:
-        raise BadInputError(f"{path}: {error.strerror}") from error
+    if path.is_dir():
+        return False
+    with open_input(path) as file:
+        return file.read(16) == b"SQLite format 3\0"
 
 
 def _note_missing_records(folder: Path, verdict: Verdict) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from spanledger.api.operations.audit import Missing
 from spanledger.audit.summary import EVENTS, Fact, facts_of
 from spanledger.cli.options import Format
-from spanledger.cli.output import counted, errors, print_csv, print_json, print_table, printable, say
+from spanledger.cli.output import counted, errors, print_data, print_table, printable, say
 from spanledger.cli.report_table import cost_text
 from spanledger.model.record import parse_record
 from spanledger.reports.decisions import Decision, DecisionRow, Found
@@ -16,23 +16,20 @@ _COLUMNS = [*_OWN_COLUMNS, "occurred_at", "reviewer", "review_outcome", "review_
 
 
 def print_decision(decision: Decision, format: Format) -> None:
-    if format is Format.JSON:
-        print_json(decision)
-    elif format is Format.CSV:
-        cost = decision.cost
-        amount = cost.cost_usd if cost and cost.cost_status != "unknown" else None
-        cells = [*_cells(decision), amount, cost.cost_status if cost else "unknown"]
-        print_csv([*_COLUMNS, "run_cost_usd", "cost_status"], [cells])
-    else:
-        say(printable(f"Record {decision.record_id}: {decision.decision or decision.status}"), "bold")
-        _print_facts(_overview(decision))
-        for entry in decision.entries:
-            by = f" by {entry.by}" if entry.by else ""
-            say()
-            say(printable(f"{EVENTS[entry.kind]} {entry.logged_at:{_TIME}} UTC{by} (entry {entry.index})"), "bold")
-            _print_facts([("Reason", entry.reason)])
-            if entry.record:
-                _print_facts(facts_of(parse_record(entry.record | {"chain": None})))
+    cost = decision.cost
+    amount = cost.cost_usd if cost and cost.cost_status != "unknown" else None
+    cells = [*_cells(decision), amount, cost.cost_status if cost else "unknown"]
+    if print_data(format, decision, [*_COLUMNS, "run_cost_usd", "cost_status"], [cells]):
+        return
+    say(printable(f"Record {decision.record_id}: {decision.decision or decision.status}"), "bold")
+    _print_facts(_overview(decision))
+    for entry in decision.entries:
+        by = f" by {entry.by}" if entry.by else ""
+        say()
+        say(printable(f"{EVENTS[entry.kind]} {entry.logged_at:{_TIME}} UTC{by} (entry {entry.index})"), "bold")
+        _print_facts([("Reason", entry.reason)])
+        if entry.record:
+            _print_facts(facts_of(parse_record(entry.record | {"chain": None})))
 
 
 def _overview(decision: Decision) -> Iterator[Fact]:
@@ -58,11 +55,9 @@ def _print_facts(facts: Iterable[Fact]) -> None:
 
 
 def print_found(found: Found, format: Format) -> None:
-    if format is Format.JSON:
-        print_json(found)
-    elif format is Format.CSV:
-        print_csv(_COLUMNS, map(_cells, found.records))
-    elif found.records:
+    if print_data(format, found, _COLUMNS, map(_cells, found.records)):
+        return
+    if found.records:
         print_records(found.records)
     else:
         say("No records match.")
@@ -96,14 +91,11 @@ def _cells(row: DecisionRow) -> list[object]:
 
 def print_missing(missing: Missing, format: Format) -> None:
     rows = [[each.record_id, each.trace_id, each.time.isoformat(timespec="seconds")] for each in missing.records]
-    if format is Format.JSON:
-        print_json(missing)
-    elif format is Format.CSV:
-        print_csv(["record_id", "trace_id", "time"], rows)
-    elif rows:
-        print_table(["record", "run", "time"], rows, left=3)
-        say(f"\nSpans name {counted(missing.count, 'record')} that the log lacks. An outbox may still hold some.")
-    else:
-        say("The log has every record that a span names.")
+    if not print_data(format, missing, ["record_id", "trace_id", "time"], rows):
+        if rows:
+            print_table(["record", "run", "time"], rows, left=3)
+            say(f"\nSpans name {counted(missing.count, 'record')} that the log lacks. An outbox may still hold some.")
+        else:
+            say("The log has every record that a span names.")
     if missing.count > len(rows):
         errors.print(f"Only {len(rows):,} of {missing.count:,} are listed.")

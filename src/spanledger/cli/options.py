@@ -5,17 +5,21 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from spanledger.api.client import Client, FolderClient
 from spanledger.api.folder import Address
+from spanledger.api.operation import Operation
 from spanledger.books import Books
 from spanledger.model.errors import BadInputError
 from spanledger.model.files import data_folder
 
 TOKEN_VARIABLE = "SPANLEDGER_TOKEN"
+
+Q = TypeVar("Q")
+R = TypeVar("R")
 
 
 class Format(StrEnum):
@@ -61,6 +65,12 @@ def connect(data: Path | None, url: str | None) -> Iterator[Client]:
         client = Remote(Address(url, os.environ.get(TOKEN_VARIABLE)))
     with closing(client):
         yield client
+
+
+def call(operation: Operation[Q, R], query: Q, data: Path | None, url: str | None) -> R:
+    """For a command that asks only one thing."""
+    with connect(data, url) as client:
+        return client.call(operation, query)
 
 
 def _serve_others(books: Books) -> AbstractContextManager[Address]:

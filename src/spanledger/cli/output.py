@@ -12,7 +12,9 @@ from rich.console import Console
 from rich.text import Text
 
 from spanledger.api.operation import encode_json
+from spanledger.cli.options import Format
 from spanledger.model.money import plain
+from spanledger.model.wording import counted as counted
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -33,8 +35,17 @@ def complain(text: str) -> None:
     errors.print(Text.assemble(("error: ", "bold red"), "\n".join(map(printable, text.split("\n")))))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def warn(text: str) -> None:
+    errors.print(printable(text), style="yellow")
+
+
+def print_data(format: Format, value: object, header: Sequence[str], rows: Iterable[Sequence[object]]) -> bool:
+    """The value as JSON, or the rows as CSV. False where a table is wanted, which each command lays out itself."""
+    if format is Format.JSON:
+        print_json(value)
+    elif format is Format.CSV:
+        print_csv(header, rows)
+    return format is not Format.TABLE
 
 
 def print_json(value: object) -> None:

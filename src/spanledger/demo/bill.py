@@ -9,10 +9,9 @@ from spanledger.api.operations.reconcile import ReconcileQuery, reconcile_bills
 from spanledger.books import Books
 from spanledger.demo.company import REVIEWER, Run
 from spanledger.model.bill import Bill, BillDay, Charge, Coverage, Metered, TokenKind
-from spanledger.model.periods import midnight, to_us
+from spanledger.model.periods import days_from, midnight, to_us
 from spanledger.prices import PriceBook
 from spanledger.prices.meter import Meter
-from spanledger.sources.bills.replies import days_from
 
 DISCOUNT_PERCENT = 8
 UNTRACED_WEEKDAY = 6

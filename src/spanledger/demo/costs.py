@@ -1,12 +1,13 @@
 """The company's other four cost lines, loaded as the files that it would have."""
 
 from collections.abc import Sequence
-from datetime import date, timedelta
+from datetime import date
 from decimal import Decimal
 
 from spanledger.books import Books
 from spanledger.demo.company import CHATTY_DAYS, Run
 from spanledger.model.costs import USD, DatedRate, FileLine
+from spanledger.model.periods import days_from
 from spanledger.sources.costs.imports import Upload, load_costs
 from spanledger.sources.costs.rates import set_rates
 
@@ -19,7 +20,7 @@ _UPKEEP = (("contract-reviewer", "0.75"), ("support-agent", "0.5"), ("triage", "
 
 def fill(books: Books, runs: Sequence[Run]) -> None:
     first, last = runs[0].start.date(), runs[-1].start.date()
-    days = [first + timedelta(days=number) for number in range((last - first).days + 1)]
+    days = days_from(first, last)
     start = date(first.year - 2, 1, 1)  # the audit log goes back further than the spans
     set_rates(
         books,

@@ -63,7 +63,7 @@ CONTENT_KEYS = _keys(
     retrieval.query.text retrieval.documents memory.query.text memory.records"""
 )
 PROMPT_VARIABLE_PREFIX = "gen_ai.prompt.variable."  # content too, under any name
-HOSTED_AGENT_KEYS = frozenset({AGENT_ID, AGENT_VERSION})  # never on an agent that runs in the process
+
 
 ATTRIBUTES = CONTENT_KEYS | _keys(
     """operation.name provider.name output.type token.modality embeddings.dimension.count

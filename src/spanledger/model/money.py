@@ -18,3 +18,7 @@ def dollars(amount: Decimal) -> str:
     step = _CENT if size >= 1 or not size else Decimal(1).scaleb(size.adjusted() - 3)
     whole, _, fraction = format(size.quantize(step, ROUND_HALF_EVEN), ",f").partition(".")
     return f"{'-' if amount < 0 else ''}${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def signed(amount: Decimal) -> str:
+    return ("+" if amount > 0 else "") + dollars(amount)

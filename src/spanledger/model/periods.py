@@ -74,6 +74,10 @@ def midnight(day: date, zone: tzinfo) -> datetime:
     return datetime(day.year, day.month, day.day, tzinfo=zone)
 
 
+def days_from(first: date, last: date) -> list[date]:
+    return [first + timedelta(days=number) for number in range((last - first).days + 1)]
+
+
 def offset_changes(zone: tzinfo, first_us: int, last_us: int) -> list[tuple[int, int]]:
     """(from when, offset from UTC) for each offset that the zone has between two times, all in microseconds."""
 

@@ -12,7 +12,7 @@ from msgspec import DecodeError, Struct, json
 from spanledger.model.errors import BadInputError
 from spanledger.sources.tables import Cell, Table, read_table, simplified
 
-_MODEL_UNITS = re.compile(r"token|\btkns?\b", re.IGNORECASE)
+TOKEN_WORDS = re.compile(r"token|\btkns?\b", re.IGNORECASE)
 _MODEL_SERVICES = re.compile(r"bedrock|openai|vertex|gemini|claude|anthropic|foundry|cognitive", re.IGNORECASE)
 _NULLS = ("", "NULL", "null")
 _LIMIT = Decimal(10) ** 18
@@ -27,18 +27,14 @@ class FocusRow(Struct, gc=False):
     effective_cost: Decimal | None
     list_cost: Decimal | None
     charge_category: str | None  # Usage, Purchase, Tax, Credit or Adjustment
-    charge_class: str | None
     description: str | None
     provider: str | None
-    publisher: str | None
     service: str | None
     service_category: str | None
     service_subcategory: str | None
     sku_id: str | None
     sku_price_id: str | None
     sku_meter: str | None
-    resource_id: str | None
-    region: str | None
     consumed_quantity: Decimal | None
     consumed_unit: str | None
     pricing_quantity: Decimal | None
@@ -62,7 +58,7 @@ class FocusRow(Struct, gc=False):
         if not (generative or is_ai or _MODEL_SERVICES.search(self.service or "")):
             return False
         units = f"{self.consumed_unit or ''} {self.pricing_unit or ''}"
-        if _MODEL_UNITS.search(f"{units} {self.sku_text}"):
+        if TOKEN_WORDS.search(f"{units} {self.sku_text}"):
             return True
         return generative and not re.search(r"hour|day|month|\b[GT]i?B\b", units, re.IGNORECASE)
 
@@ -147,18 +143,14 @@ _COLUMNS: tuple[tuple[str, Any], ...] = (
     ("EffectiveCost", _number),
     ("ListCost", _number),
     ("ChargeCategory", str),
-    ("ChargeClass", str),
     ("ChargeDescription", str),
     ("ServiceProviderName ProviderName HostProviderName", str),
-    ("PublisherName", str),
     ("ServiceName", str),
     ("ServiceCategory", str),
     ("ServiceSubcategory", str),
     ("SkuId", str),
     ("SkuPriceId", str),
     ("SkuMeter", str),
-    ("ResourceId", str),
-    ("RegionId", str),
     ("ConsumedQuantity", _number),
     ("ConsumedUnit", str),
     ("PricingQuantity", _number),

@@ -18,6 +18,7 @@ from xml.etree import ElementTree
 import zstandard
 
 from spanledger.model.errors import BadInputError, TooLargeError
+from spanledger.model.wording import first_few
 from spanledger.store.files import parquet_as_csv
 
 Cell = str | Decimal  # a workbook's numbers need no reading, and so have only one
@@ -47,10 +48,8 @@ class Table:
         return row if column is None else f"{row}, column {column + 1} ({self.header[column][:40]})"
 
 
-def refuse(faults: Sequence[str], count: int | None = None) -> BadInputError:
-    """One error for the first few of a file's faults."""
-    more = (count or len(faults)) - len(faults[:_MOST_FAULTS])
-    return BadInputError("\n  ".join([*faults[:_MOST_FAULTS], *([f"and {more:,} more"] if more else [])]))
+def refuse(faults: Sequence[str]) -> BadInputError:
+    return BadInputError("\n  ".join(first_few(faults, _MOST_FAULTS)))
 
 
 def simplified(name: Cell) -> str:

@@ -3,7 +3,7 @@ import sys
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 import typer
@@ -12,16 +12,14 @@ from spanledger.api.operation import Nothing, Operation
 from spanledger.api.operations import audit
 from spanledger.cli import audit_views
 from spanledger.cli.audit_verify import read_checkpoints, verify
+from spanledger.cli.inputs import input_name, open_input
 from spanledger.cli.main import EXIT_FINDING
-from spanledger.cli.options import As, Data, Format, Since, Until, Url, Zone, command_app, connect
+from spanledger.cli.options import As, Data, Format, Since, Until, Url, Zone, call, command_app, connect
 from spanledger.cli.output import counted, errors, print_json, say
 from spanledger.model.errors import BadInputError
 from spanledger.model.files import write_durably
 from spanledger.model.record import canonical_bytes, parse_record, record_schema
 from spanledger.reports.decisions import SearchQuery
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 app = command_app(no_args_is_help=True, help="Decision records, and the proof that nobody edited them.")
 
@@ -43,16 +41,13 @@ def add(
     url: Url = None,
 ) -> None:
     """Log a file of records, whole or not at all. Adding the same ones again changes nothing."""
-    name = "standard input" if str(file) == "-" else typer.format_filename(file)
-    try:
-        content = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-    except OSError as error:
-        raise BadInputError(f"{name}: {error.strerror}") from error
+    with open_input(file) as source:
+        content = source.read()
     with connect(data, url) as client:
         try:
             result = client.call(audit.add, msgspec.Raw(content or b"[]"))
         except BadInputError as error:
-            raise BadInputError(f"{name}, {error}\nNothing was added.") from error
+            raise BadInputError(f"{input_name(file)}, {error}\nNothing was added.") from error
     say(f"Added {counted(result.added, 'record')}.")
     if result.repeated:
         say(f"Already in the log: {result.repeated:,}.")
@@ -82,7 +77,7 @@ def amend(
     review = {"reviewer": reviewer, "outcome": outcome, "minutes": minutes} if reviewed else None
     said = {"actor": by or reviewer or _login(), "decision": decision, "humanReview": review, "reason": reason}
     try:
-        _call(audit.add, msgspec.Raw(canonical_bytes(parse_record(entry | said))), data, url)
+        call(audit.add, msgspec.Raw(canonical_bytes(parse_record(entry | said))), data, url)
     except BadInputError as error:
         raise BadInputError(str(error).removeprefix("line 1: amends: ")) from error
     say(f"Added {entry['recordId']} to record {record_id}.")
@@ -91,7 +86,7 @@ def amend(
 @app.command()
 def show(record_id: RecordId, format: As = Format.TABLE, data: Data = None, url: Url = None) -> None:
     """Print a decision, its later entries, its proof status and its run's cost."""
-    decision = _call(audit.show, audit.ShowQuery(record_id.strip()), data, url)
+    decision = call(audit.show, audit.ShowQuery(record_id.strip()), data, url)
     audit_views.print_decision(decision, format)
     if decision.faults:
         raise typer.Exit(EXIT_FINDING)
@@ -117,7 +112,7 @@ def search(
         task=task, agent=agent, version=version, decision=decision, reviewer=reviewer, since=since, until=until, tz=tz
     )
     query.limit = limit if limit is not None else 100 if format is Format.TABLE else 0
-    found = _call(audit.search, query, data, url)
+    found = call(audit.search, query, data, url)
     audit_views.print_found(found, format)
     if found.more:
         errors.print(f"Only the latest {query.limit:,} are shown: narrow the search, or give --limit 0.")
@@ -128,7 +123,7 @@ def search(
 @app.command()
 def missing(format: As = Format.TABLE, data: Data = None, url: Url = None) -> None:
     """List the records that spans name and the log lacks."""
-    found = _call(audit.missing, Nothing(), data, url)
+    found = call(audit.missing, Nothing(), data, url)
     audit_views.print_missing(found, format)
     if found.count:
         raise typer.Exit(EXIT_FINDING)
@@ -155,7 +150,7 @@ def key(
 @app.command()
 def checkpoint(data: Data = None, url: Url = None) -> None:
     """Print the signed checkpoint. Keep it where the log's operator cannot change it."""
-    sys.stdout.buffer.write(_call(audit.checkpoint, Nothing(), data, url).checkpoint.encode())
+    sys.stdout.buffer.write(call(audit.checkpoint, Nothing(), data, url).checkpoint.encode())
 
 
 app.command()(verify)
@@ -185,7 +180,7 @@ def export(
     )
     query.record_ids = record_ids or []
     query.checkpoint_sizes = [each.size for each in read_checkpoints(checkpoint or [])]
-    bundle = _call(audit.export, query, data, url)
+    bundle = call(audit.export, query, data, url)
     try:
         write_durably(output, bundle.zip)
     except OSError as error:
@@ -219,14 +214,9 @@ def schema() -> None:
     print_json(record_schema())
 
 
-def _call(operation: Operation[Q, R], query: Q, data: Path | None, url: str | None) -> R:
-    with connect(data, url) as client:
-        return client.call(operation, query)
-
-
 def _change(operation: Operation[audit.Change, audit.Changed], change: audit.Change, data: Data, url: Url) -> str:
     change.by = change.by or _login()
-    changed = _call(operation, change, data, url).changed
+    changed = call(operation, change, data, url).changed
     others = len(set(change.record_ids)) - changed
     return counted(changed, "record") + (f" ({others:,} needed no change)" if others else "")
 

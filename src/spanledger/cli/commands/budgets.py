@@ -7,7 +7,7 @@ from spanledger.api.client import Client
 from spanledger.api.operations import budgets as operations
 from spanledger.cli.main import EXIT_FINDING
 from spanledger.cli.options import As, Data, Format, Url, command_app, connect
-from spanledger.cli.output import counted, print_csv, print_json, print_table, say
+from spanledger.cli.output import counted, print_data, print_table, say
 from spanledger.model.errors import BadInputError
 from spanledger.model.money import dollars
 from spanledger.reports.budgets.forecast import ForecastQuery
@@ -33,15 +33,9 @@ def budgets(
     """Print each budget's spend and month-end forecast. Exits 1 if one is exceeded."""
     with connect(data, url) as client:
         result = client.call(operations.budgets, BudgetsQuery(at))
-        if format is Format.JSON:
-            print_json(result)
-        elif format is Format.CSV:
-            rows = (astuple(replace(each, where="; ".join(each.where))) for each in result.budgets)
-            print_csv(Standing.__struct_fields__, rows)
-        elif result.budgets or result.faults:
-            print_budgets(result)
-        else:
-            _print_without_budgets(client, at)
+        rows = (astuple(replace(each, where="; ".join(each.where))) for each in result.budgets)
+        if not print_data(format, result, Standing.__struct_fields__, rows):
+            print_budgets(result) if result.budgets or result.faults else _print_without_budgets(client, at)
     if result.faults:
         raise BadInputError("\n".join(f"budget {fault.name!r}: {fault.message}" for fault in result.faults))
     if any(standing.status == "over" for standing in result.budgets):

@@ -1,6 +1,4 @@
-import sys
 import textwrap
-from contextlib import nullcontext
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated
@@ -8,9 +6,10 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict, astuple
 
+from spanledger.cli.inputs import input_name, open_input
 from spanledger.cli.main import EXIT_BAD_INPUT, EXIT_FINDING
 from spanledger.cli.options import As, Data, Format, command_app
-from spanledger.cli.output import complain, console, counted, print_csv, print_json, printable, say
+from spanledger.cli.output import complain, console, counted, print_data, printable, say
 from spanledger.dialects import Reader
 from spanledger.model.errors import BadInputError
 from spanledger.model.files import data_folder
@@ -40,11 +39,8 @@ def check(
     checker = Checker(Reader(settings.labels, settings.keys), PriceBook.load(folder / TABLE_NAME))
     faults = [fault for path in files for fault in _read(path, checker)]
     checked = checker.finish()
-    if format is Format.JSON:
-        print_json(asdict(checked) | {"faults": faults})
-    elif format is Format.CSV:
-        print_csv(Finding.__struct_fields__, [_row(finding) for finding in checked.findings])
-    else:
+    rows = map(_row, checked.findings)
+    if not print_data(format, asdict(checked) | {"faults": faults}, Finding.__struct_fields__, rows):
         _print_findings(checked.findings)
         _print_summary(checked, complete=not faults)
     for fault in faults:
@@ -55,15 +51,13 @@ def check(
 
 def _read(path: Path, checker: Checker) -> list[str]:
     """The file's fault, if it has one. What came before it is still checked."""
-    name = "standard input" if str(path) == "-" else typer.format_filename(path)
+    name = input_name(path)
     try:
-        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+        with open_input(path) as file:
             for request in read_requests(file, name):
                 checker.add(request, name)
     except BadInputError as error:
         return [str(error)]
-    except OSError as error:
-        return [f"{name}: {error.strerror}"]
     return []
 
 

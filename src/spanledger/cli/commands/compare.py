@@ -6,8 +6,8 @@ from msgspec.structs import astuple
 
 from spanledger.api.operations import compare as operations
 from spanledger.cli.main import EXIT_FINDING
-from spanledger.cli.options import As, Data, Format, Since, Until, Url, Where, Zone, command_app, connect
-from spanledger.cli.output import counted, errors, print_csv, print_json, print_table, printable, say
+from spanledger.cli.options import As, Data, Format, Since, Until, Url, Where, Zone, call, command_app
+from spanledger.cli.output import counted, errors, print_data, print_table, printable, say
 from spanledger.model.errors import BadInputError
 from spanledger.model.money import dollars
 from spanledger.reports.compare.other_model import OtherModel, OtherModelQuery, Repriced
@@ -51,14 +51,12 @@ def compare(
         if by or fail_above:
             raise BadInputError("--at-model prices one set of calls: choose them with --agent, --where and --since")
         other = OtherModelQuery(model=at_model, provider=provider, since=since, until=until, where=where, tz=tz)
-        with connect(data, url) as client:
-            _show_other_model(client.call(operations.other_model, other), format)
+        _show_other_model(call(operations.other_model, other, data, url), format)
         return
     if provider is not None:
         raise BadInputError("--provider goes with --at-model. To filter, write --where provider=NAME")
     query = CompareQuery(by or "version", before, after, fail_above or [], since=since, until=until, where=where, tz=tz)
-    with connect(data, url) as client:
-        result = client.call(operations.comparison, query)
+    result = call(operations.comparison, query, data, url)
     _show(result, format)
     for failure in result.failures:
         errors.print(f"Failed: {printable(failure)}.", style="bold red")
@@ -67,12 +65,8 @@ def compare(
 
 
 def _show(result: Comparison, format: Format) -> None:
-    if format is Format.JSON:
-        print_json(result)
-    elif format is Format.CSV:
-        header = [name + part for name in _ESTIMATES for part in ("", "_low", "_high")]
-        print_csv(["measure", "unit", *header, "verdict"], map(_csv_row, result.rows))
-    else:
+    columns = [name + part for name in _ESTIMATES for part in ("", "_low", "_high")]
+    if not print_data(format, result, ["measure", "unit", *columns, "verdict"], map(_csv_row, result.rows)):
         header = [result.by, result.before.value, result.after.value, "change", "95% interval", ""]
         print_table(header, [_table_row(row) for row in result.rows if row.before or row.after or row.unit == "usd"])
         say(f"\n{result.summary}", _STYLES.get(result.verdict, "bold"))
@@ -116,11 +110,9 @@ def _notes(result: Comparison) -> Iterator[str]:
 
 def _show_other_model(result: OtherModel, format: Format) -> None:
     total = result.total
-    if format is Format.JSON:
-        print_json(result)
-    elif format is Format.CSV:
-        print_csv(Repriced.__struct_fields__, map(astuple, result.rows))
-    elif not result.rows:
+    if print_data(format, result, Repriced.__struct_fields__, map(astuple, result.rows)):
+        return
+    if not result.rows:
         say("No calls match.")
     else:
         header = ["model", "calls", "cost", f"at {result.model}", "difference"]

@@ -1,5 +1,4 @@
 import re
-import sys
 from datetime import UTC, date
 from decimal import Decimal
 from enum import StrEnum
@@ -9,17 +8,17 @@ from typing import Annotated, Any
 import typer
 import zstandard
 from msgspec import ValidationError, convert
-from msgspec.structs import astuple
 
 from spanledger.api.operation import Nothing
 from spanledger.api.operations import costs
-from spanledger.cli.options import As, Data, Format, Url, command_app, connect
-from spanledger.cli.output import counted, print_csv, print_json, print_table, say
-from spanledger.model.costs import HOURLY_LINES, USD, CostImport, DatedRate, money
+from spanledger.cli.cost_views import described, print_imports, print_loaded, print_rates
+from spanledger.cli.inputs import open_input
+from spanledger.cli.options import As, Data, Format, Url, call, command_app
+from spanledger.cli.output import counted, say
+from spanledger.model.costs import USD, DatedRate
 from spanledger.model.errors import BadInputError, TooLargeError
-from spanledger.model.money import plain
 from spanledger.sources.costs.dates import read_days
-from spanledger.sources.costs.imports import Loaded, Upload
+from spanledger.sources.costs.imports import Upload
 from spanledger.sources.tables import MOST_BYTES
 
 app = command_app(help="Load platform, data, review and engineering costs.", no_args_is_help=True)
@@ -74,8 +73,7 @@ def add(
 ) -> None:
     """Load a cost file, whole or not at all. The same file twice changes nothing."""
     upload = _upload(file, column, values, context.params)
-    with connect(data, url) as client:
-        _print_loaded(client.call(costs.preview if dry_run else costs.add, upload), format)
+    print_loaded(call(costs.preview if dry_run else costs.add, upload, data, url), format)
 
 
 @app.command()
@@ -99,29 +97,20 @@ def replace(
 ) -> None:
     """Load a file in place of an import. If the file is refused, the import stays."""
     upload = _upload(file, column, values, context.params)
-    with connect(data, url) as client:
-        _print_loaded(client.call(costs.preview if dry_run else costs.add, upload), format)
+    print_loaded(call(costs.preview if dry_run else costs.add, upload, data, url), format)
 
 
 @app.command()
 def remove(id: Id, data: Data = None, url: Url = None) -> None:
     """Take an import's rows out of the books."""
-    with connect(data, url) as client:
-        record = client.call(costs.remove, costs.ImportId(id))
-    say(f"Removed {_described(record)}.")
+    record = call(costs.remove, costs.ImportId(id), data, url)
+    say(f"Removed {described(record)}.")
 
 
 @app.command("list")
 def list_imports(format: As = Format.TABLE, data: Data = None, url: Url = None) -> None:
     """List the files that are loaded."""
-    with connect(data, url) as client:
-        records = client.call(costs.imports, Nothing())
-    if format is Format.JSON:
-        print_json(records)
-    elif records or format is Format.CSV:
-        _print_imports(records, format)
-    else:
-        say("No cost file is loaded. Add one with `spanledger costs add --line LINE FILE`.")
+    print_imports(call(costs.imports, Nothing(), data, url), format)
 
 
 @rates.command("set")
@@ -136,8 +125,7 @@ def set_rate(
     """Set a rate from a day until the next one: `set EUR 1.08 --from 2026-12-01`, `set review 60 --from 2026-01`."""
     if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", rate):
         raise BadInputError(f"rate: write {rate[:40]!r} with digits and a decimal point only, such as 1.08")
-    with connect(data, url) as client:
-        _print_rates(client.call(costs.set_rates, [DatedRate(unit, _day(since), Decimal(rate), currency)]))
+    print_rates(call(costs.set_rates, [DatedRate(unit, _day(since), Decimal(rate), currency)], data, url))
 
 
 @rates.command("add")
@@ -152,31 +140,20 @@ def add_rates(
 ) -> None:
     """Load exchange rates from a file. A row says that one `from` is worth `rate` of `to`."""
     query = convert(_fields(file, context.params, costs.RatesFile.__struct_fields__), costs.RatesFile)
-    with connect(data, url) as client:
-        _print_rates(client.call(costs.add_rates, query))
+    print_rates(call(costs.add_rates, query, data, url))
 
 
 @rates.command("remove")
 def remove_rate(unit: Unit, since: Day, data: Data = None, url: Url = None) -> None:
     """Remove the rate that starts on a day."""
-    with connect(data, url) as client:
-        removed = client.call(costs.remove_rates, costs.RateId(unit, _day(since)))
+    removed = call(costs.remove_rates, costs.RateId(unit, _day(since)), data, url)
     say(f"Removed {counted(len(removed), 'rate')}.")
 
 
 @rates.command("list")
 def list_rates(format: As = Format.TABLE, data: Data = None, url: Url = None) -> None:
     """List the rates."""
-    with connect(data, url) as client:
-        found = client.call(costs.dated_rates, Nothing())
-    if format is Format.JSON:
-        print_json(found)
-    elif format is Format.CSV:
-        print_csv(DatedRate.__struct_fields__, map(astuple, found))
-    elif found:
-        _print_rates(found)
-    else:
-        say("No rate is set. See `spanledger costs rates set --help`.")
+    print_rates(call(costs.dated_rates, Nothing(), data, url), format)
 
 
 def _upload(file: Path, columns: list[str] | None, values: list[str] | None, options: dict[str, Any]) -> Upload:
@@ -189,11 +166,8 @@ def _upload(file: Path, columns: list[str] | None, values: list[str] | None, opt
 
 def _fields(file: Path, options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     """The file, and the options that the query has a field for."""
-    try:
-        with sys.stdin.buffer if str(file) == "-" else file.open("rb") as source:
-            body = source.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise BadInputError(f"cannot read {file}: {error.strerror}") from error
+    with open_input(file) as source:
+        body = source.read(MOST_BYTES + 1)
     if len(body) > MOST_BYTES:
         raise TooLargeError(f"{file} is larger than the limit of {MOST_BYTES >> 20} MB: split it")
     if len(body) > _COMPRESS_ABOVE and not body.startswith((b"\x1f\x8b", zstandard.FRAME_HEADER)):
@@ -213,74 +187,3 @@ def _day(text: str) -> date:
         return read_days(text, None, UTC)[0]
     except ValueError:
         raise BadInputError(f"--from: cannot read {text[:40]!r} as one day. Write 2026-12-01") from None
-
-
-def _print_loaded(loaded: Loaded, format: Format) -> None:
-    if format is Format.JSON:
-        return print_json(loaded)
-    if format is Format.CSV:
-        return _print_imports([loaded.record], format)
-    if loaded.outcome == "unchanged":
-        say(f"Nothing changes. Already loaded: {_described(loaded.record)}.")
-    elif loaded.stored:
-        old = f" in place of {loaded.record.replaces}" if loaded.outcome == "replaced" else ""
-        say(f"Loaded {_described(loaded.record)}{old}.")
-    else:
-        say(f"Would load {_described(loaded.record)}. Nothing was stored.")
-    if not loaded.stored:
-        say("Columns: " + "; ".join(f"{field} from {name}" for field, name in loaded.columns.items()) + ".\n")
-        rows = [
-            [
-                _days(row.first_day, row.last_day),
-                ", ".join(filter(None, (row.key, row.task, row.trace_id, row.record_id))) or "(nothing)",
-                "" if row.minutes is None else plain(round(row.minutes, 2)),
-                "at the dated rate" if row.amount is None else money(row.amount, row.currency or ""),
-            ]
-            for row in loaded.sample
-        ]
-        print_table(["days", "joins on", "minutes", "amount"], rows, left=2)
-    for note in loaded.notes:
-        say(note, "yellow")
-    return None
-
-
-def _print_imports(records: list[CostImport], format: Format) -> None:
-    if format is Format.CSV:
-        header = ["id", "line", "file", "added", "rows", "first_day", "last_day", "minutes_without_rate"]
-        currencies = sorted({currency for record in records for currency in record.totals})
-        lines = (
-            [r.id, r.line, r.name, r.added.isoformat(), r.rows, r.first_day, r.last_day, r.minutes_without_rate]
-            + [r.totals.get(currency) for currency in currencies]
-            for r in records
-        )
-        print_csv([*header, *currencies], lines)
-    else:
-        rows = [
-            [r.id, r.line, r.name, f"{r.added:%Y-%m-%d}", _days(r.first_day, r.last_day), f"{r.rows:,}", _worth(r)]
-            for r in records
-        ]
-        print_table(["id", "line", "file", "added", "days", "rows", "amount"], rows, left=5)
-
-
-def _described(record: CostImport) -> str:
-    rows = f"{counted(record.rows, record.line + ' row')} of {record.name}"
-    return f"{rows} ({_worth(record)}, {_days(record.first_day, record.last_day)}), import {record.id}"
-
-
-def _worth(record: CostImport) -> str:
-    parts = [money(round(amount, 2) or amount, currency) for currency, amount in record.totals.items()]
-    if record.minutes_without_rate or not parts:
-        parts.append(f"{plain(round(record.minutes_without_rate / Decimal(60), 2))} hours")
-    return " and ".join(parts)
-
-
-def _days(first: date, last: date) -> str:
-    return str(first) if first == last else f"{first} to {last}"
-
-
-def _print_rates(found: list[DatedRate]) -> None:
-    rows = [
-        [str(r.since), f"1 {'hour of ' if r.unit in HOURLY_LINES else ''}{r.unit}", f"{plain(r.rate)} {r.currency}"]
-        for r in found
-    ]
-    print_table(["from", "", "is worth"], rows, left=2)

@@ -1,11 +1,12 @@
+from operator import attrgetter
 from typing import Annotated
 
 import typer
 
 from spanledger.api.operations import drift as operations
 from spanledger.cli.main import EXIT_FINDING
-from spanledger.cli.options import As, Data, Format, Since, Until, Url, Where, Zone, command_app, connect
-from spanledger.cli.output import counted, print_csv, print_json, print_table, say
+from spanledger.cli.options import As, Data, Format, Since, Until, Url, Where, Zone, call, command_app
+from spanledger.cli.output import counted, print_data, print_table, say
 from spanledger.reports.agents.measures import TITLES, written
 from spanledger.reports.drift.report import LEAST_INVOCATIONS, Alert, Drift, DriftQuery
 
@@ -31,13 +32,8 @@ def drift(
 ) -> None:
     """Find agents whose calls, tools, duration or cost per invocation have shifted. Exits 1 if there are any."""
     query = DriftQuery(since=since, until=until, where=where or [], tz=tz, min_change=min_change)
-    with connect(data, url) as client:
-        result = client.call(operations.drift, query)
-    if format is Format.JSON:
-        print_json(result)
-    elif format is Format.CSV:
-        print_csv(_CSV, ([getattr(alert, name) for name in _CSV] for alert in result.alerts))
-    else:
+    result = call(operations.drift, query, data, url)
+    if not print_data(format, result, _CSV, map(attrgetter(*_CSV), result.alerts)):
         print_drift(result)
     if result.alerts:
         raise typer.Exit(EXIT_FINDING)

@@ -2,7 +2,7 @@ import typer
 
 from spanledger.api.operations import retention
 from spanledger.cli.main import EXIT_FINDING
-from spanledger.cli.options import Data, Url, command_app, connect
+from spanledger.cli.options import Data, Url, call, command_app
 from spanledger.cli.output import counted, say
 
 app = command_app()
@@ -11,8 +11,7 @@ app = command_app()
 @app.command()
 def expire(data: Data = None, url: Url = None) -> None:
     """Remove the spans and decision records that are past their retention. A server does this by itself."""
-    with connect(data, url) as client:
-        result = client.call(retention.expire, retention.ExpireQuery())
+    result = call(retention.expire, retention.ExpireQuery(), data, url)
     records = result.records
     say(f"Expired the spans of {counted(result.traces, 'trace')}, and {counted(records.erased, 'decision record')}.")
     if records.held:

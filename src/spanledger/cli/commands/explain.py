@@ -4,8 +4,8 @@ import typer
 
 from spanledger.api.operations import reports
 from spanledger.cli.explain_tree import print_explanation
-from spanledger.cli.options import As, Data, Format, Url, command_app, connect
-from spanledger.cli.output import print_csv, print_json
+from spanledger.cli.options import As, Data, Format, Url, call, command_app
+from spanledger.cli.output import print_data
 from spanledger.reports.explain import ExplainedSpan
 
 app = command_app()
@@ -32,13 +32,8 @@ def explain(
     url: Url = None,
 ) -> None:
     """Print a run's tree, with each call's arithmetic and why any span was left out."""
-    with connect(data, url) as client:
-        run = client.call(reports.explain, reports.ExplainQuery(trace_id))
-    if format is Format.JSON:
-        print_json(run)
-    elif format is Format.CSV:
-        print_csv(_HEADER, map(_row, run.spans))
-    else:
+    run = call(reports.explain, reports.ExplainQuery(trace_id), data, url)
+    if not print_data(format, run, _HEADER, map(_row, run.spans)):
         print_explanation(run)
 
 

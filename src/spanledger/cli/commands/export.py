@@ -10,7 +10,7 @@ from typing import Annotated, cast
 import typer
 
 from spanledger.api.operations import exports
-from spanledger.cli.options import Data, Since, Until, Url, Where, Zone, command_app, connect
+from spanledger.cli.options import Data, Since, Until, Url, Where, Zone, call, command_app, connect
 from spanledger.cli.output import counted, errors, printable
 from spanledger.model.errors import BadInputError
 from spanledger.reports.exports.files import EntriesExport, ExportedFile, FileFormat, StatementExport
@@ -64,8 +64,7 @@ def statement(
     """A month's statement."""
     chosen = _format(format, output)
     query = StatementExport(month=month, by=by or ["agent"], currency=currency, live=live, format=chosen)
-    with connect(data, url) as client:
-        file = client.call(exports.statement, query)
+    file = call(exports.statement, query, data, url)
     _write(iter([file]), chosen, output)
 
 

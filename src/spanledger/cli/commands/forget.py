@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from spanledger.api.operations import retention
-from spanledger.cli.options import Data, Url, command_app, connect
+from spanledger.cli.options import Data, Url, call, command_app
 from spanledger.cli.output import counted, printable, say
 
 app = command_app()
@@ -20,8 +20,7 @@ def forget(
     url: Url = None,
 ) -> None:
     """Remove a person's identifiers from spans and entries, for good. The totals stay."""
-    with connect(data, url) as client:
-        result = client.call(retention.forget, retention.ForgetQuery(where))
+    result = call(retention.forget, retention.ForgetQuery(where), data, url)
     removed = result.removed
     if removed.spans or removed.entries:
         counts = f"Spans: {removed.spans:,}. Entries: {removed.entries:,}."

@@ -1,7 +1,5 @@
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -12,11 +10,13 @@ from spanledger.api.client import Client
 from spanledger.api.operation import Nothing
 from spanledger.api.operations import imports
 from spanledger.api.operations.imports import Imported, SavedRequest
+from spanledger.cli.inputs import input_name, open_input
 from spanledger.cli.main import EXIT_BAD_INPUT
 from spanledger.cli.options import Data, Url, command_app, connect
 from spanledger.cli.output import complain, counted, errors, say
 from spanledger.ledger.delivery import Receipt
 from spanledger.model.errors import BadInputError, UnavailableError
+from spanledger.model.wording import first_few
 from spanledger.otlp import read_requests
 
 app = command_app()
@@ -47,10 +47,8 @@ def import_(
             say(f"{verb} {counted(count, 'span')}: {reason}", "yellow")
     for signal, count in receipt.dropped.items():
         say(f"Passed over {count:,} {signal}: only spans are kept.")
-    for fault in faults[:_MOST_FAULTS_SHOWN]:
+    for fault in first_few(faults, _MOST_FAULTS_SHOWN):
         complain(fault)
-    if len(faults) > _MOST_FAULTS_SHOWN:
-        complain(f"and {len(faults) - _MOST_FAULTS_SHOWN:,} more")
     if faults:
         raise typer.Exit(EXIT_BAD_INPUT)
 
@@ -59,10 +57,9 @@ def _read(files: list[Path], bar: Progress, faults: list[str]) -> Iterator[Saved
     """A bad file adds to `faults`, and costs neither its own earlier requests nor the other files."""
     task = bar.add_task("Importing", total=sum(path.stat().st_size for path in files if path.is_file()) or None)
     for path in files:
-        name = "standard input" if str(path) == "-" else typer.format_filename(path)
+        name = input_name(path)
         try:
-            with ExitStack() as stack:
-                file = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+            with open_input(path) as file:
                 position = 0
                 for request in read_requests(file, name):
                     yield SavedRequest(f"{name}, {request.place}", request.signal, request.encoding, request.body)
@@ -71,8 +68,6 @@ def _read(files: list[Path], bar: Progress, faults: list[str]) -> Iterator[Saved
                         position = file.tell()
         except BadInputError as error:
             faults.append(str(error))
-        except OSError as error:
-            faults.append(f"{name}: {error.strerror}")
 
 
 def _in_commits(requests: Iterator[SavedRequest]) -> Iterator[list[SavedRequest]]:

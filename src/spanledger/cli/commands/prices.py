@@ -9,10 +9,10 @@ from msgspec.structs import astuple
 
 from spanledger.api.operation import Nothing
 from spanledger.api.operations import prices
-from spanledger.cli.options import As, Data, Format, Since, Until, Url, Where, Zone, command_app, connect
-from spanledger.cli.output import counted, print_csv, print_json, print_table, say
+from spanledger.cli.options import As, Data, Format, Since, Until, Url, Where, Zone, call, command_app, connect
+from spanledger.cli.output import counted, print_data, print_table, say
 from spanledger.ledger.reprice import Change, Repricing
-from spanledger.model.money import dollars, plain
+from spanledger.model.money import dollars, plain, signed
 from spanledger.prices import RateCard, Rates
 from spanledger.reports.filters import Filter
 
@@ -31,37 +31,26 @@ def show(
     url: Url = None,
 ) -> None:
     """Print rates and where they come from. With no text, those that this ledger has used."""
-    with connect(data, url) as client:
-        found = client.call(prices.rates, prices.RatesQuery(text or ("" if every else None)))
+    found = call(prices.rates, prices.RatesQuery(text or ("" if every else None)), data, url)
     steps = [(card, above, rates) for card in found.rates for above, rates in _steps(card)]
-    if format is Format.JSON:
-        print_json(found)
-    elif format is Format.CSV:
-        rows = (
-            [c.provider, c.model, c.tier, c.since, c.hours, above, c.discount_percent, c.source, *astuple(rates)]
-            for c, above, rates in steps
-        )
-        print_csv([*_IDENTITY, *Rates.__struct_fields__], rows)
+    rows = (
+        [c.provider, c.model, c.tier, c.since, c.hours, above, c.discount_percent, c.source, *astuple(rates)]
+        for c, above, rates in steps
+    )
+    if print_data(format, found, [*_IDENTITY, *Rates.__struct_fields__], rows):
+        return
+    if steps:
+        header = ["provider", "model", "applies", "source", *(name.replace("_", " ") for name in _MAIN_RATES), "also"]
+        print_table(header, [_rate_row(*step) for step in steps], left=4)
+        say("\nUS dollars for a million tokens, or for one use.")
     else:
-        if steps:
-            header = [
-                "provider",
-                "model",
-                "applies",
-                "source",
-                *(name.replace("_", " ") for name in _MAIN_RATES),
-                "also",
-            ]
-            print_table(header, [_rate_row(*step) for step in steps], left=4)
-            say("\nUS dollars for a million tokens, or for one use.")
-        else:
-            say(f"No rate matches {text!r}." if text else "No call has been priced yet. Try `prices show claude`.")
-        edition = found.catalogue
-        days = (datetime.now(UTC).date() - edition.newest).days if edition.newest else None
-        age = f", last checked on {edition.newest}, {counted(days, 'day')} ago" if days is not None else ""
-        say(f"The catalogue is {edition.name} {edition.version}{age}.")
-        wanted = next(need for need in requires("spanledger") or () if need.startswith(edition.name))
-        say(f"For newer rates, run `pip install --upgrade '{wanted}'` and restart. Your own go in {found.table}.")
+        say(f"No rate matches {text!r}." if text else "No call has been priced yet. Try `prices show claude`.")
+    edition = found.catalogue
+    days = (datetime.now(UTC).date() - edition.newest).days if edition.newest else None
+    age = f", last checked on {edition.newest}, {counted(days, 'day')} ago" if days is not None else ""
+    say(f"The catalogue is {edition.name} {edition.version}{age}.")
+    wanted = next(need for need in requires("spanledger") or () if need.startswith(edition.name))
+    say(f"For newer rates, run `pip install --upgrade '{wanted}'` and restart. Your own go in {found.table}.")
 
 
 def _steps(card: RateCard) -> list[tuple[int | None, Rates]]:
@@ -97,36 +86,30 @@ def reprice(
     wanted = Filter(since=since, until=until, where=where or [], tz=tz)
     with connect(data, url) as client:
         result = client.call(prices.restate if yes else prices.difference, wanted)
-        if format is Format.JSON:
-            print_json(result)
-        elif format is Format.CSV:
-            print_csv(Change.__struct_fields__, map(astuple, result.changes))
-        elif not result.changes:
+        if print_data(format, result, Change.__struct_fields__, map(astuple, result.changes)):
+            return
+        if not result.changes:
             say("Every call already has the price that the table gives it.")
         else:
             _print_changes(result)
             if not yes and sys.stdin.isatty() and typer.confirm("Restate these?"):
                 result = client.call(prices.restate, wanted)
-            done = f"Restated by {_signed(result.difference_usd)}. `prices history` keeps the record."
+            done = f"Restated by {signed(result.difference_usd)}. `prices history` keeps the record."
             say(done if result.applied else "Nothing has changed yet. To apply this, run it again with --yes.")
 
 
 @app.command()
 def history(format: As = Format.TABLE, data: Data = None, url: Url = None) -> None:
     """List each restatement that was applied."""
-    with connect(data, url) as client:
-        records = client.call(prices.history, Nothing())
-    if format is Format.JSON:
-        print_json(records)
-    elif format is Format.CSV:
-        rows = ([r.time.isoformat(), r.catalogue, *astuple(change)] for r in records for change in r.changes)
-        print_csv(["time", "catalogue", *Change.__struct_fields__], rows)
-    elif not records:
+    records = call(prices.history, Nothing(), data, url)
+    rows = ([r.time.isoformat(), r.catalogue, *astuple(change)] for r in records for change in r.changes)
+    if print_data(format, records, ["time", "catalogue", *Change.__struct_fields__], rows):
+        return
+    if not records:
         say("History has never been restated.")
-    else:
-        for record in records:
-            say(f"{record.time:%Y-%m-%d %H:%M:%S} UTC, with catalogue {record.catalogue}", "bold")
-            _print_changes(record)
+    for record in records:
+        say(f"{record.time:%Y-%m-%d %H:%M:%S} UTC, with catalogue {record.catalogue}", "bold")
+        _print_changes(record)
 
 
 def _print_changes(result: Repricing) -> None:
@@ -138,11 +121,11 @@ def _print_changes(result: Repricing) -> None:
             f"{change.entries:,}",
             _cost(change.before_usd, change.unpriced_before),
             _cost(change.after_usd, change.unpriced_after),
-            _signed(change.after_usd - change.before_usd),
+            signed(change.after_usd - change.before_usd),
         ]
         for change in result.changes
     ]
-    footer = ["total", "", "", f"{sum(c.entries for c in result.changes):,}", "", "", _signed(result.difference_usd)]
+    footer = ["total", "", "", f"{sum(c.entries for c in result.changes):,}", "", "", signed(result.difference_usd)]
     print_table(["month", "model", "provider", "calls", "before", "after", "difference"], rows, left=3, footer=footer)
     say()
 
@@ -151,7 +134,3 @@ def _cost(amount: Decimal, unpriced: int) -> str:
     if not unpriced:
         return dollars(amount)
     return f"{dollars(amount)} and {unpriced:,} unpriced" if amount else "unpriced"
-
-
-def _signed(amount: Decimal) -> str:
-    return ("+" if amount > 0 else "") + dollars(amount)

@@ -9,10 +9,11 @@ import typer
 
 from spanledger.api.operations import reconcile as operations
 from spanledger.cli.main import EXIT_FINDING
-from spanledger.cli.options import As, Data, Format, Since, Until, Url, Where, command_app, connect
-from spanledger.cli.output import counted, print_csv, print_json, print_table, say
+from spanledger.cli.options import As, Data, Format, Since, Until, Url, Where, call, command_app, connect
+from spanledger.cli.output import counted, print_data, print_table, say
 from spanledger.model.errors import BadInputError
-from spanledger.model.money import dollars, plain
+from spanledger.model.money import dollars, plain, signed
+from spanledger.model.wording import first_few
 from spanledger.reports.filters import split_names
 from spanledger.reports.reconcile import CAUSES, Figures, Reconciliation, Row, added_up
 from spanledger.sources.bills.draft import chosen_bills
@@ -99,11 +100,9 @@ def reconcile(
             raise BadInputError(f"{twice[0]}'s bill is given both as a file and by name; give one")
         drafts += [fetch_bill(name, first, last) for name in providers]
         bills = chosen_bills(drafts, first if start else date.min, last, split_names(project or []))
-        with connect(data, url) as client:
-            results = client.call(operations.reconcile_bills, operations.ReconcileQuery(bills, where or [], book))
+        results = call(operations.reconcile_bills, operations.ReconcileQuery(bills, where or [], book), data, url)
     else:
-        with connect(data, url) as client:
-            kept = client.call(operations.latest, operations.PeriodQuery(None, str(first), str(last + _DAY)))
+        kept = call(operations.latest, operations.PeriodQuery(None, str(first), str(last + _DAY)), data, url)
         results = [result for result in kept if only in (None, result.provider)]
         if not results or book or project or where:
             raise BadInputError(
@@ -119,13 +118,10 @@ def reconcile(
 
 
 def _print(results: list[Reconciliation], by: By, format: Format) -> None:
-    if format is Format.JSON:
-        print_json({"total": added_up(result.total for result in results), "bills": results})
-    elif format is Format.CSV:
-        header = ["day", "model", *Figures.__struct_fields__]
-        rows = ([each.provider, *(getattr(row, name) for name in header)] for each in results for row in each.rows)
-        print_csv(["provider", *header], rows)
-    else:
+    whole = {"total": added_up(result.total for result in results), "bills": results}
+    header = ["day", "model", *Figures.__struct_fields__]
+    rows = ([each.provider, *(getattr(row, name) for name in header)] for each in results for row in each.rows)
+    if not print_data(format, whole, ["provider", *header], rows):
         for number, result in enumerate(results):
             if number:
                 say()
@@ -173,14 +169,13 @@ def _shows(amount: Decimal) -> bool:
 
 
 def _signed(amount: Decimal) -> str:
-    return ("+" if amount > 0 else "") + dollars(amount) if _shows(amount) else "-"
+    return signed(amount) if _shows(amount) else "-"
 
 
 def _print_advice(result: Reconciliation) -> None:
     say()
     if fees := [f"{item} {dollars(usd)}" for item, usd in result.fees.items()]:
-        more = f"; and {len(fees) - _MOST_FEES} more" if len(fees) > _MOST_FEES else ""
-        say(f"Fees on the bill: {'; '.join(fees[:_MOST_FEES])}{more}.")
+        say(f"Fees on the bill: {'; '.join(first_few(fees, _MOST_FEES))}.")
     if result.total.unpriced_calls:
         say(f"{counted(result.total.unpriced_calls, 'call')} without a rate: `spanledger report` has the fix.")
     for note in result.notes:

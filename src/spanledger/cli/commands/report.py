@@ -4,12 +4,12 @@ import typer
 from msgspec.structs import asdict
 
 from spanledger.api.operations import reports
-from spanledger.cli.options import As, Data, Format, Since, Until, Url, Where, Zone, command_app, connect
-from spanledger.cli.output import print_csv, print_json
+from spanledger.cli.options import As, Data, Format, Since, Until, Url, Where, Zone, call, command_app
+from spanledger.cli.output import print_data
 from spanledger.cli.report_table import print_report
 from spanledger.model.periods import PERIODS
 from spanledger.model.selection import DIMENSIONS
-from spanledger.reports.report import Report, ReportQuery
+from spanledger.reports.report import ReportQuery
 from spanledger.reports.totals import Totals
 
 app = command_app()
@@ -42,19 +42,10 @@ def report(
     query.by = by or query.by
     if limit is None and format is Format.TABLE and not set(query.by) <= set(PERIODS):
         query.limit = _TABLE_ROWS
-    with connect(data, url) as client:
-        result = client.call(reports.report, query)
-    if format is Format.JSON:
-        print_json(result)
-    elif format is Format.CSV:
-        _print_csv(result)
-    else:
-        print_report(result)
-
-
-def _print_csv(result: Report) -> None:
+    result = call(reports.report, query, data, url)
     header = [*result.by, *Totals.__struct_fields__]
     rows = result.rows if result.by else [asdict(result.total)]
     # An empty cell, because a spreadsheet would add up a zero as free.
     known = (row | {"cost_usd": None} if row["cost_status"] == "unknown" else row for row in rows)
-    print_csv(header, ([row[name] for name in header] for row in known))
+    if not print_data(format, result, header, ([row[name] for name in header] for row in known)):
+        print_report(result)

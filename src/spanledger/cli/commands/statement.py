@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from spanledger.api.operations import statement as operations
-from spanledger.cli.options import As, Data, Format, Url, command_app, connect
+from spanledger.cli.options import As, Data, Format, Url, call, command_app
 from spanledger.cli.output import print_csv, print_json, say
 from spanledger.cli.statement_table import print_statement
 from spanledger.model.errors import BadInputError
@@ -38,8 +38,7 @@ def statement(
             raise BadInputError(f"write the options after `{context.invoked_subcommand}`")
         return
     query = StatementQuery(month=month, by=by or ["agent"], currency=currency, live=live)
-    with connect(data, url) as client:
-        result = client.call(operations.statement, query)
+    result = call(operations.statement, query, data, url)
     _print(result, format, limit)
 
 
@@ -58,8 +57,7 @@ def close(
 ) -> None:
     """Freeze a month by agent, workflow and service, for good. Later changes show as adjustments."""
     query = CloseQuery(month=month, by=by or [], currencies=currency or [], early=early)
-    with connect(data, url) as client:
-        closed = client.call(operations.close, query)
+    closed = call(operations.close, query, data, url)
     _print(closed.statement, format, _TABLE_ROWS)
     if format is Format.TABLE:
         currencies = " and ".join(dict.fromkeys(code for code, _ in closed.frozen))

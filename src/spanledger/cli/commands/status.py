@@ -4,8 +4,8 @@ import typer
 
 from spanledger.api.operation import Nothing
 from spanledger.api.operations import reports
-from spanledger.cli.options import As, Data, Format, Url, command_app, connect
-from spanledger.cli.output import print_csv, print_json, print_table
+from spanledger.cli.options import As, Data, Format, Url, call, command_app
+from spanledger.cli.output import print_data, print_table
 
 app = command_app()
 
@@ -18,11 +18,7 @@ def status(
     url: Url = None,
 ) -> None:
     """Show what was received, refused and dropped."""
-    with connect(data, url) as client:
-        found = client.call(reports.status, Nothing())
-    if format is Format.JSON:
-        print_json(found)
-        return
+    found = call(reports.status, Nothing(), data, url)
     facts: list[tuple[str, object]] = [
         ("folder", found.folder),
         ("format version", found.format_version),
@@ -37,8 +33,6 @@ def status(
         *(("fault", fault) for fault in found.faults),
         *(("key not kept", key) for key in found.other_keys if keys),
     ]
-    if format is Format.CSV:
-        print_csv(["fact", "value"], facts)
-    else:
+    if not print_data(format, found, ["fact", "value"], facts):
         rows = [[fact, f"{value:,}" if isinstance(value, int) else str(value)] for fact, value in facts]
         print_table(["fact", "value"], rows, left=2)

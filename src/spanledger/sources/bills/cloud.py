@@ -9,10 +9,10 @@ from functools import lru_cache
 from spanledger.model.bill import Charge, TokenKind
 from spanledger.model.errors import BadInputError
 from spanledger.model.money import ZERO
+from spanledger.model.periods import days_from
 from spanledger.sources.bills.draft import Draft
-from spanledger.sources.bills.replies import days_from
 from spanledger.sources.bills.wording import token_kind
-from spanledger.sources.focus import FocusRow
+from spanledger.sources.focus import TOKEN_WORDS, FocusRow
 
 # Clouds first: they sell the makers' models under the makers' names.
 _BILLERS = {
@@ -24,7 +24,6 @@ _BILLERS = {
 }
 _TOKEN_UNIT = re.compile(r"(\d+)?\s*(k|m|thousand|million)?[\s_-]*(?:tokens?|tkns?|units?|count)?")
 _MULTIPLES = {"k": 1000, "thousand": 1000, "m": 10**6, "million": 10**6}
-_TOKENS = re.compile(r"token|\btkns?\b", re.IGNORECASE)
 
 
 def cloud_drafts(rows: Iterable[FocusRow]) -> list[Draft]:
@@ -65,7 +64,7 @@ def _charge(row: FocusRow) -> Charge:
     # On a marketplace the service is the model, and the SKU only the kind of token.
     item = f"{row.service or ''}: {row.sku_text}"
     kind = _kind(row.sku_text)
-    if not (kind or _TOKENS.search(f"{row.consumed_unit} {row.pricing_unit} {row.sku_text}")):
+    if not (kind or TOKEN_WORDS.search(f"{row.consumed_unit} {row.pricing_unit} {row.sku_text}")):
         return Charge(item, row.billed_cost, fee=True)
     counts = _tokens(row.consumed_quantity, row.consumed_unit), _tokens(row.pricing_quantity, row.pricing_unit)
     tokens = next((count for count in counts if count is not None), None)
@@ -78,7 +77,7 @@ def _tokens(quantity: Decimal | None, unit: str | None) -> int | None:
     if quantity is None or not (parts := _TOKEN_UNIT.fullmatch(text[:40])):
         return None
     size = int(parts[1] or 1) * _MULTIPLES.get(parts[2], 1)
-    return round(quantity * size) if size > 1 or _TOKENS.search(text) else None
+    return round(quantity * size) if size > 1 or TOKEN_WORDS.search(text) else None
 
 
 @lru_cache(4096)

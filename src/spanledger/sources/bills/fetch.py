@@ -12,9 +12,9 @@ import urllib3
 from msgspec import DecodeError
 
 from spanledger.model.errors import BadInputError, UnavailableError
-from spanledger.model.periods import midnight
+from spanledger.model.periods import days_from, midnight
 from spanledger.sources.bills.draft import Draft
-from spanledger.sources.bills.replies import Page, days_from, decode_json, read_page
+from spanledger.sources.bills.replies import Page, decode_json, read_page
 
 MOST_DAYS = 400
 _MOST_BYTES = 64 << 20

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, ValidationError, convert, json
 from spanledger.model.bill import Charge, Metered, TokenKind
 from spanledger.model.errors import BadInputError
 from spanledger.model.money import ZERO
+from spanledger.model.periods import days_from
 from spanledger.sources.bills.wording import token_kind
 
 DEFAULT_WORKSPACE = "default"
@@ -42,10 +43,6 @@ class Page(NamedTuple):
         if self.buckets:
             first, last = min(each.start for each in self.buckets), max(each.start for each in self.buckets)
             yield from days_from(first.date(), last.date())
-
-
-def days_from(first: date, last: date) -> list[date]:
-    return [first + timedelta(days=number) for number in range((last - first).days + 1)]
 
 
 class _Bucket(Struct):

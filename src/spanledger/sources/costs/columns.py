@@ -56,6 +56,11 @@ class Columns(Struct):
     currencies: dict[str, str]  # by field, where a column's name has one: Amount (EUR)
 
 
+class BadCellError(Exception):
+    def __init__(self, field: str, cause: str) -> None:
+        self.field, self.cause = field, cause
+
+
 class ColumnFinder:
     def __init__(self, line: FileLine, mapped: Mapping[str, str], fixed: Mapping[str, str]) -> None:
         timed = (*TIME_FIELDS, "hourly_rate") if line in ("review", "engineering") else ()

@@ -12,21 +12,19 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from spanledger.model.costs import USD, CostRow, FileLine, currency_code
+from spanledger.model.costs import CostRow, FileLine
 from spanledger.model.errors import BadInputError
 from spanledger.settings.costs import CostSettings
 from spanledger.sources import focus
 from spanledger.sources.costs.cloud_bill import read_cloud_bill
-from spanledger.sources.costs.columns import JOIN_FIELDS, LONGEST_NAME, TIME_FIELDS, ColumnFinder
+from spanledger.sources.costs.columns import JOIN_FIELDS, LONGEST_NAME, TIME_FIELDS, BadCellError, ColumnFinder
+from spanledger.sources.costs.currency import CurrencyFinder
 from spanledger.sources.costs.dates import LONGEST_RANGE, Days, Order, day_order, read_days
 from spanledger.sources.costs.numbers import (
     KNOWN_CURRENCIES,
     MINUTES_IN,
     SCALED,
-    SHARED_SIGNS,
     Mark,
-    currencies_in_formats,
-    currencies_in_title,
     decimal_mark,
     read_amount,
     read_currency,
@@ -34,11 +32,10 @@ from spanledger.sources.costs.numbers import (
     tidy,
 )
 from spanledger.sources.costs.totals import is_total_word, names_a_total, totals_among
-from spanledger.sources.tables import Cell, Table, read_table, refuse, simplified
+from spanledger.sources.tables import Cell, Table, read_table, refuse
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b\ufeff]")
 _MONEY_FIELDS = ("amount", "hourly_rate")
-_NOT_ENGLISH = ("montant", "betrag", "cout", "kosten", "netto", "summe", "taux", "tarif", "stundensatz")
 _PLACES = Decimal("1e-12")
 _WIDE = Context(prec=60)
 _ENOUGH_FAULTS = 1000
@@ -84,11 +81,6 @@ def open_table(body: bytes, known: Callable[[Sequence[str]], int], options: Read
     return read_table(body, known, sheet=options.sheet, encoding=options.encoding)
 
 
-class _BadCellError(Exception):
-    def __init__(self, field: str, cause: str) -> None:
-        self.field, self.cause = field, cause
-
-
 class _Reader:
     """Reads a column at a time, and each distinct cell of it once."""
 
@@ -101,7 +93,7 @@ class _Reader:
         settings: CostSettings,
         zone: tzinfo,
     ) -> None:
-        self._table, self._options, self._settings, self._zone = table, options, settings, zone
+        self._table, self._options, self._zone = table, options, zone
         self._key_field = JOIN_FIELDS[line][0]
         self._columns = finder.find(table)
         self._notes: list[str] = []
@@ -114,7 +106,17 @@ class _Reader:
         self._cells |= {field: [value] * len(self._lines) for field, value in finder.fixed.items()}
         self._faults: dict[tuple[int, str], str] = {}
         self._marks = self._decimal_marks()
-        self._currency = cache(self._settle_currency)
+        currencies = CurrencyFinder(
+            table,
+            self._columns,
+            self._first_rows,
+            given=options.currency,
+            usual=settings.currency and settings.currency.upper(),
+            has_column="currency" in self._cells,
+            has_decimal_commas="," in self._marks.values(),
+            notes=self._notes,
+        )
+        self._currency = cache(currencies.find)
 
     def read(self) -> CostFile:
         dates = [self._cells[field] for field in ("date", "from", "to") if field in self._cells]
@@ -134,7 +136,7 @@ class _Reader:
             try:
                 if line not in spoiled:
                     rows.append(self._row(*values))
-            except _BadCellError as fault:
+            except BadCellError as fault:
                 self._faults[line, fault.field] = fault.cause
                 if len(self._faults) > _ENOUGH_FAULTS:
                     break
@@ -237,61 +239,24 @@ class _Reader:
         if start and end:
             day = start[0], end[1]
             if not timedelta() <= end[1] - start[0] <= LONGEST_RANGE:
-                raise _BadCellError("to", f"{end[1]} is not in the ten years from the row's start, {start[0]}")
+                raise BadCellError("to", f"{end[1]} is not in the ten years from the row's start, {start[0]}")
         elif start and not day and "to" not in self._cells:
             day = start
         elif start and not day:
-            raise _BadCellError("to", "the row has a from date, and no to date")
+            raise BadCellError("to", "the row has a from date, and no to date")
         if day is None:
-            raise _BadCellError("date" if "date" in self._cells else "from", "the date is empty")
+            raise BadCellError("date" if "date" in self._cells else "from", "the date is empty")
         if amount is not None:
             return CostRow(*day, amount[0], self._currency("amount", amount[1], currency), minutes, *names)
         if minutes is None:
             field = next(field for field in (*TIME_FIELDS, "amount") if field in self._cells)
-            raise _BadCellError(field, "it is empty, or an error. Write 0 for no cost, or take the row out")
+            raise BadCellError(field, "it is empty, or an error. Write 0 for no cost, or take the row out")
         if rate is None:
             return CostRow(*day, None, None, minutes, *names)
         cost = _WIDE.quantize(_WIDE.divide(_WIDE.multiply(minutes, rate[0]), 60), _PLACES)
         if cost.adjusted() >= 15:
-            raise _BadCellError("hourly_rate", f"the cost, {cost:.0f}, is past the limit of 10^15")
+            raise BadCellError("hourly_rate", f"the cost, {cost:.0f}, is past the limit of 10^15")
         return CostRow(*day, cost, self._currency("hourly_rate", rate[1], currency), minutes, *names)
-
-    def _settle_currency(self, field: str, beside: str | None, in_row: str | None) -> str:
-        named = set(filter(None, (beside, in_row))) or set(filter(None, [self._columns.currencies.get(field)]))
-        if (in_header := self._columns.currencies.get(field)) and named:
-            named.add(in_header)
-        given = self._options.currency and currency_code(self._options.currency, "--currency")
-        usual = self._settings.currency and self._settings.currency.upper()
-        for sign in named.intersection(SHARED_SIGNS):
-            named.remove(sign)
-            if named.isdisjoint(codes := SHARED_SIGNS[sign]):
-                if (meant := next((code for code in (given, usual, USD) if code in codes), None)) is None:
-                    raise _BadCellError(field, f"{sign} could be {' or '.join(sorted(codes))}: give --currency")
-                named.add(meant)
-        if len(named) > 1:
-            raise _BadCellError(field, f"the row is in both {' and '.join(sorted(named))}: see --set currency=CODE")
-        if named or given:
-            return named.pop() if named else str(given)
-        if "currency" in self._cells:
-            raise _BadCellError("currency", "the currency is empty: fill it in, or give --currency")
-        for number, cells in enumerate(zip(*self._first_rows, strict=True), 1):
-            held = {KNOWN_CURRENCIES.get(tidy(cell)) for cell in cells}
-            if None not in held and held - {usual or USD, "$"} and number - 1 not in self._columns.positions.values():
-                raise _BadCellError(field, f"column {number} holds currencies: give --column currency={number}")
-        for where, lead, shown in (
-            ("the title", "the title names", currencies_in_title(self._table.title)),
-            ("the cells' format", "cells are formatted in", currencies_in_formats(self._table.number_formats)),
-        ):
-            if len(shown) > 1:
-                raise _BadCellError(field, f"{lead} {' and '.join(sorted(shown))}: give --currency")
-            if shown:
-                self._notes.append(f"The currency is taken from {where}. --currency sets another.")
-                return self._settle_currency(field, shown.pop(), None)
-        heading = simplified(self._table.header[at]) if (at := self._columns.positions.get(field)) is not None else ""
-        if not usual and ("," in self._marks.values() or heading.startswith(_NOT_ENGLISH)):
-            raise _BadCellError(field, "no currency is named, and the file does not look like dollars: give --currency")
-        self._notes.append(f"No currency is named, so amounts are taken as {usual or USD}. --currency sets another.")
-        return usual or USD
 
 
 def _refuse_scaled(text: str, place: str) -> None:

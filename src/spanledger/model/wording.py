@@ -1,0 +1,12 @@
+"""Counts and long lists, in words."""
+
+from collections.abc import Sequence
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(lines: Sequence[str], most: int) -> list[str]:
+    """With a last line that counts the others."""
+    return [*lines[:most], f"and {len(lines) - most:,} more"] if len(lines) > most else list(lines)
