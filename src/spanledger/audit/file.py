@@ -19,7 +19,8 @@ FORMAT_VERSION = 1
 
 # Whatever was written into a column comes back as bytes.
 _BLOBS = ", ".join(f"CAST(coalesce({name}, '') AS BLOB)" for name in ("hashes", "envelope", "salt", "body"))
-_ROW = f"idx, CAST(id AS BLOB), target, {_BLOBS}, " + ", ".join(f"search.{name}" for name in search_keys.COLUMNS)
+_KEYS = ", ".join(f"search.{name}" for name in search_keys.COLUMNS)
+_ROW = f"CAST(coalesce(idx, -1) AS INTEGER), CAST(id AS BLOB), target, {_BLOBS}, {_KEYS}"
 _ROWS = f"SELECT {_ROW} FROM entries LEFT JOIN search USING (idx)"
 
 
@@ -54,16 +55,16 @@ class LogFile:
         self.tree = Tree(self._hashes)
 
     def checkpoint(self) -> str:
-        return "".join(self._notes("SELECT CAST(note AS BLOB) FROM checkpoint"))
+        return "".join(self._notes("SELECT CAST(coalesce(note, '') AS BLOB) FROM checkpoint"))
 
     def handovers(self) -> list[str]:
-        return self._notes("SELECT CAST(note AS BLOB) FROM handovers ORDER BY number")
+        return self._notes("SELECT CAST(coalesce(note, '') AS BLOB) FROM handovers ORDER BY number")
 
     def handed_out(self, most: int) -> list[int]:
         return [size for (size,) in self.run("SELECT size FROM handed_out ORDER BY size DESC LIMIT ?", most)]
 
     def last_index(self) -> int:
-        return int(self.run("SELECT coalesce(max(idx), -1) FROM entries").fetchone()[0])
+        return int(self.run("SELECT CAST(coalesce(max(idx), -1) AS INTEGER) FROM entries").fetchone()[0])
 
     def row(self, index: int) -> Row | None:
         return next(self._rows("WHERE idx = ?", index), None)
@@ -148,7 +149,7 @@ def check_format(connection: sqlite3.Connection, path: Path) -> None:
 def translated_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message may quote a damaged schema
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
         damaged = code in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
         raise (DamagedLogError if damaged else UnavailableError)(f"cannot use {path}: {error}") from error

@@ -32,9 +32,7 @@ class VerifierKey(Struct, frozen=True):
     @classmethod
     def parse(cls, text: str) -> Self:
         name, key_id, public = _key_parts(text)
-        key = cls(name, public)
-        if key.id.hex() != key_id:
-            raise ValueError("the key's id does not match its name and value")
+        _check_id(key := cls(name, public), key_id)
         return key
 
     @property
@@ -57,8 +55,10 @@ class Signer:
         """The form that Go's `note.NewSigner` reads."""
         if not text.startswith(_PRIVATE):
             raise ValueError(f"a private key starts with {_PRIVATE}")
-        name, _, seed = _key_parts(text.removeprefix(_PRIVATE))
-        return cls(name, seed)
+        name, key_id, seed = _key_parts(text.removeprefix(_PRIVATE))
+        signer = cls(name, seed)
+        _check_id(signer.key, key_id)
+        return signer
 
     def secret(self) -> str:
         seed = to_base64(_ED25519 + self._private.private_bytes_raw())
@@ -137,3 +137,8 @@ def _key_parts(text: str) -> tuple[str, str, bytes]:
     if not parts or (value := from_base64(parts[3]))[:1] != _ED25519 or len(value) != 33:
         raise ValueError("an Ed25519 key is one line, NAME+ID+BASE64")
     return parts[1], parts[2], value[1:]
+
+
+def _check_id(key: VerifierKey, stated: str) -> None:
+    if key.id.hex() != stated:
+        raise ValueError("the key's id does not match its name and value")

@@ -1,6 +1,5 @@
 """Checking a bundle, with no server and no data folder."""
 
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -8,7 +7,7 @@ from functools import partial
 from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import IO
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 from msgspec import json
 
@@ -21,6 +20,7 @@ from spanledger.audit.notes import Checkpoint, VerifierKey, parse_proof
 from spanledger.audit.search_keys import Criteria
 from spanledger.audit.summary import Summary
 from spanledger.audit.verdict import Outside, Verdict, check_signatures, conclude, fail_rewritten
+from spanledger.model.archives import ARCHIVE_FAULTS
 from spanledger.model.errors import BadInputError
 from spanledger.model.record import Record
 
@@ -34,7 +34,7 @@ def verify_bundle(path: Path, outside: Outside) -> Verdict:
     with ExitStack() as stack:
         try:
             files = _Files(path, None if path.is_dir() else stack.enter_context(ZipFile(path)))
-        except (OSError, BadZipFile) as error:
+        except ARCHIVE_FAULTS as error:
             raise BadInputError(f"{path} is neither a bundle nor an audit log: {error}") from error
         try:
             manifest = json.decode(files.read(bundle.MANIFEST), type=Manifest)
@@ -42,7 +42,7 @@ def verify_bundle(path: Path, outside: Outside) -> Verdict:
                 _Check(files, manifest, head, verdict).run(outside)
                 if verdict.ok:
                     files.report_unchecked(verdict)
-        except (ValueError, RuntimeError, OSError, EOFError, BadZipFile, zlib.error) as error:
+        except ARCHIVE_FAULTS as error:  # with ValueError, which is also that of bad JSON and bad notes
             verdict.fail(f"the bundle is damaged: {files.current}: {error}")
     return conclude(verdict, outside)
 

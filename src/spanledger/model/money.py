@@ -1,9 +1,25 @@
-"""How amounts are written."""
+"""How amounts are read and written."""
 
-from decimal import ROUND_HALF_EVEN, Decimal
+from decimal import ROUND_HALF_EVEN, Context, Decimal, InvalidOperation
 
 ZERO = Decimal(0)
 _CENT = Decimal("0.01")
+_STRICT = Context(traps=[InvalidOperation])  # whatever the application's own context lets pass
+
+
+def parse_decimal(text: str) -> Decimal:
+    """For the numbers of JSON and TOML, which must not become floats. Raises ValueError."""
+    try:
+        return Decimal(text, _STRICT)
+    except InvalidOperation:
+        raise ValueError(f"cannot read {text[:40]!r} as a number") from None
+
+
+def bounded(amount: Decimal, limit: int) -> Decimal:
+    """Raises ValueError. What is far too small to store is zero: written out, `1e-999999999` fills a gigabyte."""
+    if not amount.is_finite() or amount.copy_abs() >= limit:
+        raise ValueError(f"{str(amount)[:40]} is not an amount")
+    return amount if amount and amount.adjusted() > -20 else ZERO
 
 
 def plain(amount: Decimal) -> str:

@@ -12,19 +12,21 @@ PERIODS: tuple[Period, ...] = get_args(Period)
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_ZONE_NAME = re.compile(r"[A-Za-z0-9_+/-]{1,64}")
 _AGO = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def time_zone(name: str) -> tzinfo:
     if name.upper() == "UTC":
         return UTC
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        for known in available_timezones():
-            if known.lower() == name.lower():
-                return ZoneInfo(known)
-    raise BadInputError(f"unknown time zone {name!r}: use a name such as Europe/Paris or UTC")
+    if _ZONE_NAME.fullmatch(name):  # the library takes a name for a path, and then for a module
+        try:
+            return ZoneInfo(name)
+        except (KeyError, ValueError, OSError, TypeError):
+            for known in available_timezones():
+                if known.lower() == name.lower():
+                    return ZoneInfo(known)
+    raise BadInputError(f"unknown time zone {name[:80]!r}: use a name such as Europe/Paris or UTC")
 
 
 def to_us(moment: datetime) -> int:
@@ -51,7 +53,9 @@ def parse_moment(text: str, zone: tzinfo, what: str) -> datetime:
             return moment if moment.tzinfo else moment.replace(tzinfo=zone)
     except (ValueError, OverflowError):
         pass
-    raise BadInputError(f"{what}: cannot read {text!r} as a time. Write 2026-12, 2026-12-15, 2026-12-15T09:30 or 7d")
+    raise BadInputError(
+        f"{what}: cannot read {text[:80]!r} as a time. Write 2026-12, 2026-12-15, 2026-12-15T09:30 or 7d"
+    )
 
 
 def period_around(moment: datetime, period: Period, zone: tzinfo) -> tuple[datetime, datetime]:

@@ -93,7 +93,7 @@ Record = DecisionRecord | Amendment
 def moment_us(text: str, field: str = "occurredAt") -> int:
     try:
         moment = msgspec.convert(text, _Zoned)
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnicodeError):
         moment = None
     if moment is None or not 1970 <= moment.year < 2200:
         raise BadInputError(f"{field}: {text[:60]!r} is not a time with its zone, such as 2026-12-07T09:14:03Z")

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, TypeVar
 
+from spanledger.model.money import parse_decimal
 from spanledger.prices import fields
 from spanledger.prices.fields import Fields
-from spanledger.prices.rates import EXACT, LongContext, Rates, Tariff, is_fee
+from spanledger.prices.rates import LongContext, Rates, Tariff, is_fee
 from spanledger.prices.table import Alias, Discount, Entry, ModelEntry, Table, ToolPrice
 from spanledger.prices.tiers import tier_name
 
@@ -27,8 +28,8 @@ E = TypeVar("E", bound=Entry)
 def read_table(text: str, faults: list[str]) -> Table:
     """The entries that are sound. What is wrong with the others is added to `faults`."""
     try:
-        raw = tomllib.loads(text.removeprefix("\ufeff"), parse_float=lambda text: Decimal(text, EXACT))
-    except (ValueError, ArithmeticError, RecursionError) as error:
+        raw = tomllib.loads(text.removeprefix("\ufeff"), parse_float=parse_decimal)
+    except (ValueError, RecursionError) as error:
         faults.append(f"not valid TOML: {error}")
         return Table()
     top = Fields(raw, "", ("model", "alias", "discount", "tool"), faults)

@@ -1,12 +1,12 @@
 """`spanledger.toml` in the data folder. Each section is a module here."""
 
 import tomllib
-from decimal import Decimal
 from pathlib import Path
 
 from msgspec import convert, field
 
 from spanledger.model.errors import BadInputError
+from spanledger.model.money import parse_decimal
 from spanledger.model.periods import time_zone
 from spanledger.settings.alerts import AlertSettings, Budget
 from spanledger.settings.audit import AuditSettings, RetentionSettings
@@ -35,8 +35,8 @@ def load_settings(folder: Path) -> Settings:
     path = folder / "spanledger.toml"
     try:
         text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-        settings = convert(tomllib.loads(text, parse_float=Decimal), Settings, strict=False)
+        settings = convert(tomllib.loads(text, parse_float=parse_decimal), Settings, strict=False)
         time_zone(settings.time_zone)
-    except (ValueError, OSError, BadInputError) as error:
+    except (ValueError, RecursionError, OSError, BadInputError) as error:
         raise BadInputError(f"{path}: {error}") from error
     return settings

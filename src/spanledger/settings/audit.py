@@ -1,4 +1,5 @@
 import calendar
+import os
 import re
 from datetime import datetime, timedelta
 from typing import Annotated
@@ -51,6 +52,11 @@ class AuditSettings(Section):
     key_file: str = "audit.key"  # from the data folder
     publish_to: list[str] | str = field(default_factory=list)  # folders and URLs that are handed each new checkpoint
     publish_every_minutes: Annotated[float, Meta(gt=0, le=10**6)] = 60
+
+    def __post_init__(self) -> None:
+        for place in self.key_file, *self.destinations:
+            if "\0" in place or os.path.expanduser(place).startswith("~"):  # noqa: PTH111 (pathlib's would raise)
+                raise ValueError("a path in key_file or publish_to holds a NUL, or starts with ~ and no user's name")
 
     @property
     def destinations(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
@@ -10,12 +11,14 @@ from typing import Any
 from msgspec import DecodeError, Struct, json
 
 from spanledger.model.errors import BadInputError
+from spanledger.model.money import bounded
 from spanledger.sources.tables import Cell, Table, read_table, simplified
 
 TOKEN_WORDS = re.compile(r"token|\btkns?\b", re.IGNORECASE)
 _MODEL_SERVICES = re.compile(r"bedrock|openai|vertex|gemini|claude|anthropic|foundry|cognitive", re.IGNORECASE)
 _NULLS = ("", "NULL", "null")
-_LIMIT = Decimal(10) ** 18
+_LIMIT = 10**18
+_YEARS = range(1970, 2200)
 
 
 class FocusRow(Struct, gc=False):
@@ -102,20 +105,18 @@ def focus_rows(table: Table) -> Iterator[FocusRow]:
 
 @lru_cache(4096)
 def _moment(cell: Cell) -> datetime:
-    try:
+    with suppress(ValueError):
         moment = datetime.fromisoformat(str(cell).strip().removesuffix(" UTC"))
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise ValueError(f"{str(cell)[:40]!r} is not a time as FOCUS writes it: 2026-12-15T00:00:00Z") from None
+        if moment.year in _YEARS:
+            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    raise ValueError(f"{str(cell)[:40]!r} is not a time from 1970 to 2199 as FOCUS writes it: 2026-12-15T00:00:00Z")
 
 
 def _number(cell: Cell) -> Decimal:
     try:
-        if (number := Decimal(cell)).copy_abs() < _LIMIT:
-            return number
-    except InvalidOperation:
-        pass
-    raise ValueError(f"{str(cell)[:40]!r} is not a number as FOCUS writes it: 1250.50")
+        return bounded(Decimal(cell), _LIMIT)
+    except (InvalidOperation, ValueError):
+        raise ValueError(f"{str(cell)[:40]!r} is not a number as FOCUS writes it: 1250.50") from None
 
 
 def _currency(cell: Cell) -> str:

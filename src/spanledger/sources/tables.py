@@ -6,7 +6,6 @@ import io
 import re
 import unicodedata
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, time, timedelta
@@ -17,6 +16,7 @@ from xml.etree import ElementTree
 
 import zstandard
 
+from spanledger.model.archives import ARCHIVE_FAULTS
 from spanledger.model.errors import BadInputError, TooLargeError
 from spanledger.model.wording import first_few
 from spanledger.store.files import parquet_as_csv
@@ -131,7 +131,7 @@ def _unpacked(body: bytes) -> bytes:
             archive = zipfile.ZipFile(io.BytesIO(body))
             size = sum(member.file_size for member in archive.infolist())
             _check_extents(archive)
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError, zipfile.BadZipFile, RuntimeError) as error:
+    except (*ARCHIVE_FAULTS, zstandard.ZstdError) as error:
         raise BadInputError(f"the file is damaged or cut short: {error}") from error
     if size > MOST_BYTES:
         raise TooLargeError(f"unpacked, it is larger than the limit of {MOST_BYTES >> 20} MB: split it")
@@ -151,8 +151,10 @@ def _check_extents(archive: zipfile.ZipFile) -> None:
 def _number_formats(body: bytes) -> list[str]:
     try:
         styles = ElementTree.fromstring(zipfile.ZipFile(io.BytesIO(body)).read("xl/styles.xml"))
-    except (KeyError, ElementTree.ParseError):
+    except KeyError:
         return []
+    except (*ARCHIVE_FAULTS, ElementTree.ParseError, LookupError) as error:  # they may be all that names the currency
+        raise BadInputError(f"the workbook's cell formats are damaged: {error}") from error
     used = {style.get("numFmtId") for style in styles.iterfind("{*}cellXfs/{*}xf")}
     return [f.get("formatCode", "") for f in styles.iterfind("{*}numFmts/{*}numFmt") if f.get("numFmtId") in used]
 

@@ -37,7 +37,7 @@ def parquet_as_csv(body: bytes, most_rows: int) -> bytes:
                 for name, kind in zip(map(identifier, table.columns), table.types, strict=True)
             ]
             table.project(", ".join(cells)).write_csv(str(target))
-        except duckdb.Error as error:
+        except (duckdb.Error, RuntimeError, UnicodeError) as error:  # the last two for a name that is no text
             raise BadInputError("it is a damaged Parquet file") from error
         return target.read_bytes()
 

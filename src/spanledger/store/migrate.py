@@ -16,8 +16,8 @@ FORMAT_VERSION = _MIGRATIONS[-1][0]
 def check_format(folder: Path) -> int:
     """Refuse a folder that a newer release wrote, before anything in it is touched. Returns 0 for a new one."""
     marker = folder / "FORMAT"
-    found = marker.read_text().strip() if marker.exists() else "0"
-    if not found.isdecimal():
+    found = marker.read_text(errors="replace").strip() if marker.exists() else "0"
+    if not found.isdecimal() or len(found) > 9:
         raise BadInputError(f"{marker} should hold the folder's format version, not {found[:40]!r}")
     if int(found) > FORMAT_VERSION:
         raise BadInputError(

@@ -9,7 +9,6 @@ from urllib.parse import unquote
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
-from msgspec import DecodeError
 
 from spanledger.model.errors import BadInputError, UnavailableError
 from spanledger.model.periods import days_from, midnight
@@ -123,7 +122,7 @@ class _Session:
             body = self._get(url, [*fields, ("page", cursor)] if cursor else fields)
             try:
                 page = read_page(decode_json(body))
-            except (DecodeError, RecursionError, UnicodeDecodeError, ArithmeticError, BadInputError) as error:
+            except (ValueError, RecursionError, BadInputError) as error:
                 raise UnavailableError(self._without_key(f"cannot read the answer of {url}: {error}")) from None
             yield page
             if (cursor := page.next_page) is None:

@@ -4,17 +4,16 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
-from decimal import Decimal
 from hashlib import sha256
 from pathlib import Path
 
 from spanledger.model.errors import BadInputError
 from spanledger.sources.bills.cloud import cloud_drafts
 from spanledger.sources.bills.draft import Draft
-from spanledger.sources.bills.replies import Bucket, Page, read_page
+from spanledger.sources.bills.replies import Bucket, Page, decode_json, read_page
 from spanledger.sources.focus import read_focus
 
-_SPACE = re.compile(r"\s*")
+_VALUE_START = re.compile(r"\S")
 
 
 def read_bills(paths: Sequence[Path]) -> list[Draft]:
@@ -22,7 +21,7 @@ def read_bills(paths: Sequence[Path]) -> list[Draft]:
     shelf = _Shelf()
     for path in paths:
         try:
-            shelf.add_file(path.name, path.read_bytes())
+            shelf.add_file(path.name.encode(errors="replace").decode(), path.read_bytes())
         except OSError as error:
             raise BadInputError(f"{path}: cannot be read: {error.strerror}") from error
         except BadInputError as error:
@@ -109,12 +108,12 @@ class _Shelf:
 
 def _pages(body: bytes, encoding: str) -> Iterator[Page]:
     """One reply, a list of them, or several one after another."""
-    decoder = json.JSONDecoder(parse_float=Decimal)
+    decoder = json.JSONDecoder()  # only to find where each ends: it lets in text that is not Unicode
     try:
-        text, position = body.decode(encoding).rstrip(), 0
-        while position < len(text):
-            space = _SPACE.match(text, position)
-            value, position = decoder.raw_decode(text, space.end() if space else position)
+        text, end = body.decode(encoding).rstrip(), 0
+        while found := _VALUE_START.search(text, end):
+            _, end = decoder.raw_decode(text, found.start())
+            value = decode_json(text[found.start() : end])
             yield from map(read_page, value if isinstance(value, list) else [value])
-    except (ValueError, RecursionError, ArithmeticError) as error:
+    except (ValueError, RecursionError) as error:
         raise BadInputError(f"not valid JSON: {error}") from error

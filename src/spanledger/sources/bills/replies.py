@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, ValidationError, convert, json
 
 from spanledger.model.bill import Charge, Metered, TokenKind
 from spanledger.model.errors import BadInputError
-from spanledger.model.money import ZERO
+from spanledger.model.money import bounded, parse_decimal
 from spanledger.model.periods import days_from
 from spanledger.sources.bills.wording import token_kind
 
@@ -17,9 +17,9 @@ DEFAULT_WORKSPACE = "default"
 
 Count = Annotated[int, Meta(ge=0, le=10**18)]
 _Seconds = Annotated[int, Meta(ge=0, le=10**10)]
-_LIMIT = Decimal(10) ** 15
+_LIMIT = 10**15
 _TOKENS_IN_UNIT = {"tokens": 1, "1000_tokens": 1000}
-decode_json = json.Decoder(float_hook=Decimal).decode  # OpenAI's dollars are JSON numbers, and must not become floats
+decode_json = json.Decoder(float_hook=parse_decimal).decode
 
 
 class Result(NamedTuple):
@@ -108,9 +108,7 @@ def _reader_of(provider: str, raw: dict[str, Any]) -> tuple[str, Callable[[dict[
 def _checked(amount: Decimal, currency: str | None) -> Decimal:
     if (currency or "usd").lower() != "usd":
         raise ValueError(f"the amount is in {str(currency)[:10]!r}, and the ledger in US dollars")
-    if not amount.is_finite() or amount.copy_abs() >= _LIMIT:
-        raise ValueError(f"{str(amount)[:40]} is not an amount")
-    return amount if amount.adjusted() > -20 else ZERO
+    return bounded(amount, _LIMIT)
 
 
 def _grouped(model: str | None) -> str:

@@ -107,7 +107,7 @@ class ColumnFinder:
         whole = [simplified(name[:100]) for name in header]
         found = {}
         for field, name in self.mapped.items():
-            if name.isdecimal() and simplified(name) not in whole and 0 < int(name) <= len(header):
+            if re.fullmatch(r"\d{1,9}", name) and simplified(name) not in whole and 0 < int(name) <= len(header):
                 found[field] = [int(name) - 1]
             elif matches := [at for at, key in enumerate(whole) if key == simplified(name)]:
                 found[field] = matches

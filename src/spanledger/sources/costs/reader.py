@@ -76,7 +76,7 @@ def read_cost_file(body: bytes, line: FileLine, options: ReadOptions, settings: 
 def open_table(body: bytes, known: Callable[[Sequence[str]], int], options: ReadOptions) -> Table:
     try:
         codecs.lookup(options.encoding or "utf-8")
-    except LookupError:
+    except (LookupError, ValueError):
         raise BadInputError(f"--encoding: {options.encoding!r} is not known. Try cp1250 or shift_jis") from None
     return read_table(body, known, sheet=options.sheet, encoding=options.encoding)
 

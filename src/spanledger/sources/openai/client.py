@@ -17,6 +17,8 @@ _RETRIES = 5
 _TIMEOUT_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 120
 _PAGE = 100
+# The package does not validate replies, so an odd one fails wherever it is first used.
+_UNREADABLE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class KeyRefusedError(BadInputError):
@@ -93,7 +95,7 @@ class AgentsApi:
             raise self._refusal(about, error.status_code, error.code, error.body) from None
         except openai.APIConnectionError:
             raise UnavailableError(f"{about}: no answer from {self._client.base_url.host}") from None
-        except (openai.APIError, AttributeError, TypeError, ValueError) as error:
+        except (openai.APIError, *_UNREADABLE) as error:
             reason = self.without_key(str(error))
             raise UnavailableError(f"{about}: OpenAI's reply cannot be read: {reason}") from None
 
