@@ -25,6 +25,8 @@ class _Handler(BaseHTTPRequestHandler):
 
         self.engine = chdb.connect(self.server.path)
         self.settings = {}
+        for name, value in self.server.profile.items():
+            self.engine.query(f"SET {name} = {value}")
         try:
             super().handle()
         except ConnectionError:
@@ -39,9 +41,14 @@ class _Handler(BaseHTTPRequestHandler):
         if self.headers["Authorization"] != "Basic " + base64.b64encode(f"ledger:{PASSWORD}".encode()).decode():
             return self._answer(403, b"Code: 516. DB::Exception: ledger: Authentication failed")
         try:
-            return self._answer(200, self._run(dict(parse_qsl(urlsplit(self.path).query)), body))
+            result = self._run(dict(parse_qsl(urlsplit(self.path).query)), body)
         except RuntimeError as error:
             return self._answer(500, str(error).encode())
+        if not self.server.loses_answer():
+            return self._answer(200, result)
+        if result:
+            self._answer(200, result, sent=0)
+        raise ConnectionError
 
     def _run(self, parameters, body):
         from clickhouse_connect.driver._backend.chdb_backend import CHDB_TRANSPORT_SETTINGS
@@ -78,22 +85,23 @@ class _Handler(BaseHTTPRequestHandler):
             if not chunks[-1]:
                 return b"".join(chunks)
 
-    def _answer(self, status, body):
+    def _answer(self, status, body, sent=None):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Connection", "keep-alive")
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body[:sent])
 
 
 @contextmanager
 def clickhouse_server(path):
-    """Its `url` names a database. While `is_down` is set, it refuses everything."""
+    """Its `url` names a database. While `is_down` is set, it refuses everything. If `loses_answer()`, it hangs up."""
     import chdb
     from clickhouse_connect.driver.httputil import default_pool_manager
 
     with chdb.connect(path), ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.path, server.is_down, server.daemon_threads = path, False, False
+        server.loses_answer, server.profile = lambda: False, {}
         server.url = f"clickhouse://ledger:{PASSWORD.replace('/', '%2F')}@127.0.0.1:{server.server_port}/books"
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         try:

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from spanledger.books import Books
 from tests.clickhouse import empty_clickhouse
+from tests.clickhouse_server import clickhouse_server
 from tests.support import ROOT, Server
 
 settings.register_profile(
@@ -37,6 +38,13 @@ def store(request, monkeypatch, _own_environment):
 def clickhouse_url():
     with empty_clickhouse() as url:
         yield url
+
+
+@pytest.fixture
+def stand_in(tmp_path):
+    """ClickHouse over HTTP."""
+    with clickhouse_server(str(tmp_path / "server")) as server:
+        yield server
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,12 @@
+import threading
 import time
 
 import pytest
 
+from spanledger import backup as backups
+from spanledger.books import Books
 from tests.faults.traffic import RUNS, Traffic, record_request
-from tests.support import Server, run, run_json
+from tests.support import Server, chat, report, run, run_json, send
 
 
 def add_record(tmp_path, number, *place):
@@ -51,6 +54,36 @@ def test_a_restored_log_never_signs_under_the_name_of_the_original(data, tmp_pat
     add_record(tmp_path, 4)  # the original still has its key
 
 
+def test_nor_does_one_whose_backup_is_older_than_the_log(data, tmp_path):
+    (data / "spanledger.toml").write_text(f"[audit]\norigin = 'acme.example/log'\nkey_file = '{tmp_path / 'key'}'\n")
+    run("report")
+    run("backup", tmp_path / "backup")
+    add_record(tmp_path, 1)
+    (tmp_path / "public").write_text(run("audit", "key").stdout)
+    restored = "--data", tmp_path / "restored"
+    run("restore", tmp_path / "backup", *restored)
+    add_record(tmp_path, 2, *restored)
+    assert run("audit", "checkpoint", *restored).stdout.startswith("acme.example/log/restored-")
+    run("audit", "verify", *restored, "--key", tmp_path / "public")
+
+
+def test_spans_do_not_expire_between_the_copies_of_the_ledger_and_the_journal(books, tmp_path, monkeypatch):
+    expiry, copy = threading.Thread(target=books.expire_spans, args=(time.time() + 600,)), backups.copy_sqlite
+
+    def copy_later(*paths):
+        send(books, chat(cached=9000, values={"user.id": "ada"}))
+        expiry.start()
+        expiry.join(1)
+        copy(*paths)
+
+    monkeypatch.setattr(backups, "copy_sqlite", copy_later)
+    backups.back_up(books, tmp_path / "backup")
+    expiry.join()
+    backups.restore(tmp_path / "backup", tmp_path / "restored")
+    with Books(tmp_path / "restored") as restored:
+        assert report(restored, "user").rows == report(books, "user").rows
+
+
 @pytest.fixture
 def backup(tmp_path):
     run("report")
@@ -72,3 +105,19 @@ def test_a_damaged_backup_restores_nothing(backup, tmp_path):
     assert not list((tmp_path / "new").iterdir())
     (backup / "backup.json").unlink()
     assert "not a whole backup" in run("restore", backup, "--data", tmp_path / "new", status=2).stderr
+
+
+def test_a_new_volume_counts_as_empty(backup, tmp_path):
+    (tmp_path / "volume/lost+found").mkdir(parents=True)
+    run("restore", backup, "--data", tmp_path / "volume")
+    run("report", "--data", tmp_path / "volume")
+
+
+def test_a_folder_that_is_half_restored_is_not_taken_for_an_empty_ledger(backup, tmp_path, monkeypatch):
+    def rename_log(*arguments, rename=backups._rename_log):
+        assert "has not finished" in " ".join(run("report", "--data", tmp_path / "new", status=2).stderr.split())
+        return rename(*arguments)
+
+    monkeypatch.setattr(backups, "_rename_log", rename_log)
+    backups.restore(backup, tmp_path / "new")
+    run("report", "--data", tmp_path / "new")

@@ -38,7 +38,7 @@ class Backup(Struct):
 
 class Restored(Struct):
     taken: datetime
-    verifier_key: str | None  # of the audit log, from now on
+    verifier_key: str  # of the audit log, from now on
     vouched: bool  # the earlier key signed the handover to it
 
 
@@ -46,7 +46,8 @@ def back_up(books: Books, destination: Path) -> Backup:
     """Holds all that was acknowledged before it began."""
     if destination.resolve().is_relative_to(books.folder.resolve()):
         raise BadInputError(f"{destination} is inside the data folder: a backup belongs elsewhere")
-    with _filling(destination):
+    # Or the journal's copy could lack the contents of spans that the ledger's copy has yet to count.
+    with _filling(destination), books.expiring:
         taken = datetime.now(UTC)
         books.store.database.copy_to(destination / _LEDGER)
         for name in *_SQLITE_FILES, *_PLAIN_FILES:
@@ -64,16 +65,19 @@ def restore(source: Path, folder: Path, key_file: Path | None = None) -> Restore
     if key_file is not None and not keys.read_signers(key_file):
         raise BadInputError(f"{key_file} holds no private key")
     with _filling(folder):
-        # Nothing is where a server would look for it until the log has its new name.
+        # No command opens the folder until this is replaced, last of all.
+        write_durably(folder / "FORMAT", b"a restore that has not finished")
         draft = folder / "restoring"
         draft.mkdir()
         for name, expected in backup.sha256.items():
             shutil.copyfile(source / name, draft / name)
             if _sealed(draft / name) != expected:
                 raise BadInputError(f"{source / name} has changed since the backup was taken")
-        key, vouched = _rename_log(draft, folder, key_file) if LOG_NAME in backup.sha256 else (None, False)
-        for name in backup.sha256:
+        key, vouched = _rename_log(draft, folder, key_file)
+        for name in {*backup.sha256, LOG_NAME} - {"FORMAT"}:
             (draft / name).rename(folder / name)
+        sync_folder(folder)
+        (draft / "FORMAT").replace(folder / "FORMAT")
         shutil.rmtree(draft)
         sync_folder(folder)
     return Restored(backup.taken, key, vouched)
@@ -81,10 +85,15 @@ def restore(source: Path, folder: Path, key_file: Path | None = None) -> Restore
 
 def _rename_log(draft: Path, folder: Path, key_file: Path | None) -> tuple[str, bool]:
     """The original may have signed a longer history, so the copy goes on under a new origin and key."""
-    lasting, working = folder / Path(load_settings(draft).audit.key_file).expanduser(), draft / "working.key"
+    settings = load_settings(draft).audit
+    lasting, working = folder / Path(settings.key_file).expanduser(), draft / "working.key"
+    at_hand = keys.read_signers(key_file or lasting)
+    if not (draft / LOG_NAME).exists():  # the original may have begun one since, under the name that this one would get
+        keys.write_signers(working, at_hand)
+        Writer(draft / LOG_NAME, working, settings.origin).close()
     with reading_file(draft / LOG_NAME) as file:
         current = Prover(file).keys.current
-    held = [signer for signer in keys.read_signers(key_file or lasting) if signer.key == current]
+    held = [signer for signer in at_hand if signer.key == current]
     if key_file is not None and not held:
         raise BadInputError(f"{key_file} does not hold the private key of {current}")
     keys.write_signers(working, held)
@@ -104,9 +113,19 @@ def _read_manifest(source: Path) -> Backup:
     if unknown := backup.sha256.keys() - set(_FILES):
         check_format(source)
         raise BadInputError(f"{source / MANIFEST} names {min(unknown)!r}, which is no file of a ledger")
-    if missing := [name for name in (_LEDGER, *backup.sha256) if not (source / name).is_file()]:
+    if unlisted := [name for name in _FILES if name not in backup.sha256 and (source / name).exists()]:
+        raise BadInputError(f"{source} is not a whole backup: {MANIFEST} does not list {unlisted[0]}")
+    if missing := [name for name in (_LEDGER, "FORMAT", *backup.sha256) if not _has(source, backup, name)]:
         raise BadInputError(f"{source} is not a whole backup: {missing[0]} is missing")
     return backup
+
+
+def _has(source: Path, backup: Backup, name: str) -> bool:
+    return name in backup.sha256 and (source / name).is_file()
+
+
+def _contents(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.name != "lost+found"]  # which a new volume comes with
 
 
 @contextmanager
@@ -114,7 +133,7 @@ def _filling(folder: Path) -> Iterator[None]:
     """A folder that is new or empty, and is empty again after a failure."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if any(folder.iterdir()):
+        if _contents(folder):
             raise BadInputError(f"{folder} is not empty, and nothing is overwritten: name a new folder")
         folder.chmod(0o700)
     except OSError as error:
@@ -122,7 +141,7 @@ def _filling(folder: Path) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        for path in folder.iterdir():
+        for path in _contents(folder):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         if isinstance(error, OSError):
             raise UnavailableError(f"cannot write in {folder}: {error}") from error

@@ -35,6 +35,8 @@ class Books:
             raise BadInputError(f"{folder / 'spanledger.toml'}: {error}") from error
         self._parts: dict[object, Any] = {}
         self._opening = threading.RLock()
+        self.expiring = threading.Lock()  # a backup holds it too
+        self.check_tenure: Callable[[], None] = lambda: None  # raises once another copy of the folder keeps the books
         self.store: Store
         with ExitStack() as stack:
             if location := find_store(folder, store):
@@ -57,6 +59,7 @@ class Books:
         from spanledger.store.clickhouse.store import SharedStore
 
         store = stack.enter_context(closing(SharedStore(self.folder, self.settings.store.memory_mb, location, role)))
+        self.check_tenure = store.check_tenure
         if self.keeps_books:
             store.publish("keys", json.dumps([self.settings.labels, self.settings.keys]))
         reader = Reader(*json.loads(store.fact("keys") or "[{}, {}]"))
@@ -106,7 +109,7 @@ class Books:
         self.settler.catch_up()
         total = 0
         while self.store.journal.received_before(received_before, self.store.journal.last_batch(), 1):
-            with self.settler.leading():
+            with self.expiring, self.settler.leading():
                 if (traces := expire_oldest(self.store, received_before)) is None:
                     break
             total += traces

@@ -6,29 +6,25 @@ from concurrent.futures import ThreadPoolExecutor
 from subprocess import DEVNULL
 
 import psutil
+import pytest
 
-from tests.faults.traffic import Traffic, spans_request
+from tests.faults.traffic import Traffic, spans_request, wait_until
 from tests.support import COMMAND, Server, agent, chat, request
 
 
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def test_kills_at_random_moments(data, random, size):
-    traffic = Traffic()
-    for _ in range(size(3, 200)):
-        if random.random() < 0.2:  # while it starts, migrates or recovers
+@pytest.mark.parametrize("store", ["duckdb", "clickhouse"], indirect=True)
+def test_kills_at_random_moments(data, random, size, store):
+    traffic, start_seconds = Traffic(), 0.9 if store == "duckdb" else 3
+    for kill in range(size(3, 200)):
+        if not kill or random.random() < 0.2:  # while it starts, migrates or recovers
             with psutil.Popen(
                 [*COMMAND, "serve", "--port", "0", "--no-grpc"], stdout=DEVNULL, stderr=DEVNULL
             ) as starting:
-                time.sleep(random.uniform(0.2, 0.9))
+                time.sleep(random.uniform(0.2, start_seconds))
                 starting.kill()
         with Server(data) as server, traffic.flowing(server):
-            wait_until(lambda: traffic.records)
+            before = len(traffic.spans)
+            wait_until(lambda before=before: traffic.records and len(traffic.spans) > before)
             time.sleep(random.uniform(0, 1.5))
             children = psutil.Process(server.process.pid).children()
             server.process.kill()
@@ -78,6 +74,25 @@ def test_the_folder_gone_and_back(server, data):
         away.rename(data)
         wait_until(lambda: server.get("/healthz").status == 200)
     traffic.check(server)
+
+
+def test_clickhouse_gone_and_back(data, stand_in, random, size):
+    """Refusing everything, and then doing the work but losing answers, so that no writer knows what went through."""
+    traffic = Traffic()
+    with Server(data, "--store", stand_in.url) as server:
+        with traffic.flowing(server):
+            for _ in range(size(1, 30)):
+                before = len(traffic.spans)
+                wait_until(lambda before=before: len(traffic.spans) > before + 3)
+                stand_in.is_down = True
+                wait_until(lambda: server.get("/healthz").status == 503)
+                stand_in.is_down, stand_in.loses_answer = False, lambda: random.random() < 0.05
+                time.sleep(random.uniform(3, 5))
+                stand_in.loses_answer = lambda: False
+        wait_until(lambda: server.get("/healthz").status == 200)
+        assert 503 in traffic.statuses
+        traffic.check(server)
+    assert '"exception"' not in server.log.read_text()
 
 
 def test_slow_and_cut_senders_hold_nobody_up(server, random, size):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import contextmanager
 from itertools import count
 
@@ -11,6 +12,13 @@ from tests.support import agent, chat, request, run, tool
 
 RUNS = 40  # in one request
 MOST_REQUESTS = 100_000
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def spans_request(number):

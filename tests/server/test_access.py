@@ -5,7 +5,9 @@ import grpc
 import pytest
 import trustme
 
+from spanledger.api.operation import all_operations
 from tests.support import Server, chat, request, run, run_json
+from tests.web.reading import text
 
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
@@ -99,6 +101,50 @@ def test_a_revoked_token_is_refused_at_once_and_leaves_the_server_closed(server,
     assert run_json("token", "list")[0]["revoked"]
     (data / "tokens.json").write_text("{")
     assert server.get("/api/report").status == 503
+    (data / "tokens.json").unlink()
+    assert server.get("/api/report").status == 503
+    assert server.get("/api/report", create_token("newcomer", "read")).status == 200
+
+
+def test_every_operation_refuses_the_roles_that_lack_its_access(server):
+    """What the lesser roles reach is spelled out, so that a new operation is theirs only on purpose."""
+    reached = {}
+    for role in "ingest", "read", "auditor":
+        headers = create_token(role, role)
+        reached[role] = {
+            each.path.removeprefix("/api/")
+            for each in all_operations()
+            if server.post(b"0", each.path, headers=headers).status != 403
+        }
+    assert reached["ingest"] == {"import", "records", "settle", "openai/due", "openai/record"}
+    assert reached["auditor"] - reached["read"] == {"audit/show", "audit/search", "audit/missing", "audit/export"}
+    changes = {"add", "set", "remove", "close", "reprice", "unbook", "hold", "release", "erase", "rotate", "forget"}
+    changes |= {"expire", "backup", "reconcile", "create", "list", "revoke", "record", "records", "import"}
+    assert not changes & {path.rpartition("/")[2] for path in reached["auditor"]}
+
+
+def test_a_browser_is_told_what_to_do_and_can_change_its_token(server):
+    browser = {"Accept": "text/html,*/*"}
+    assert "answers only to localhost" in text(server.get("/", browser | {"Host": "elsewhere.example"}), 403)
+    sender, reader = create_token("sender", "ingest"), create_token("reader", "read")
+    refusal = server.get("/explore", browser)
+    assert "paste a token as the password" in text(refusal, 401)
+    assert refusal.headers["WWW-Authenticate"].startswith("Basic")
+    assert (server.get("/static/base.css").status, server.get("/static/%2e%2e/site.py").status) == (200, 404)
+    assert server.get("/explore").json()["message"]
+
+    for path, headers in ("/", sender), ("/api/audit/search", reader), ("/audit", reader):
+        assert "Use another token" in text(server.get(path, browser | headers), 403)
+    assert [server.get("/sign-in?not=sender", browser | each).status for each in (sender, reader)] == [401, 303]
+
+
+def test_a_token_from_a_file_may_end_in_a_line_break_and_a_bad_one_is_not_repeated(data, monkeypatch):
+    monkeypatch.setenv("SPANLEDGER_TOKEN", "s3cret\r\n")
+    with Server(data) as server:
+        assert server.get("/api/report", {"Authorization": "Bearer s3cret"}).status == 200
+        run("status", "--url", server.url)
+        monkeypatch.setenv("SPANLEDGER_TOKEN", "s3cret\nmore")
+        assert "s3cret" not in run("status", "--url", server.url, status=2).stderr
 
 
 def test_tls_on_both_transports(data, tmp_path):

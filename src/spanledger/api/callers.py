@@ -21,10 +21,10 @@ _ACCESS_OF: dict[Role, tuple[Access, ...]] = {
 
 class Caller(Struct, frozen=True):
     name: str | None  # of the token. None is someone who needs none: the folder's owner, or anyone on an open server
-    role: Role
+    role: Role | None  # None is someone who has not shown a good token
 
     def may(self, access: Access) -> bool:
-        return access in _ACCESS_OF[self.role]
+        return self.role is not None and access in _ACCESS_OF[self.role]
 
     def refusal(self, access: Access) -> str:
         roles = " or ".join(role for role, allowed in _ACCESS_OF.items() if access in allowed)
@@ -37,7 +37,7 @@ class Caller(Struct, frozen=True):
         return f"{claimed}, with token:{self.name}" if claimed else f"token:{self.name}"
 
 
-OWNER = Caller(None, "admin")
+OWNER, STRANGER = Caller(None, "admin"), Caller(None, None)
 _current = ContextVar("caller", default=OWNER)
 
 

@@ -5,7 +5,8 @@ address that it leaves there. `serve` comes before any other command: they hand 
 """
 
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,6 +15,8 @@ from msgspec import DecodeError, Struct, json
 from spanledger.model.errors import BadInputError
 from spanledger.model.files import write_durably
 from spanledger.store.migrate import check_format
+
+_HANDOVER_SECONDS = 600
 
 
 class Address(Struct):
@@ -40,14 +43,19 @@ class Folder:
         self._address.unlink(missing_ok=True)  # left by a holder that was killed
         return True
 
-    def hold_as_server(self, timeout: float) -> None:
+    @contextmanager
+    def held_as_server(self) -> Iterator[None]:
         if not self._acquire(self._server, 1):
             address = self.holder_address()
             raise BadInputError(f"a server already runs on {self.path}" + (f", at {address.url}" if address else ""))
-        if not self._acquire(self._holder, timeout):
+        if not self._acquire(self._holder, _HANDOVER_SECONDS):
             self._server.release()
-            raise BadInputError(f"another command has kept {self.path} busy for {timeout:.0f} seconds")
+            raise BadInputError(f"another command has kept {self.path} busy for {_HANDOVER_SECONDS} seconds")
         self._address.unlink(missing_ok=True)
+        try:
+            yield
+        finally:
+            self.release()
 
     def wanted_by_server(self) -> bool:
         if not self._acquire(self._server, 0):

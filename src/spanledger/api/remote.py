@@ -7,6 +7,7 @@ from msgspec import DecodeError, Struct, json
 
 from spanledger.api.folder import Address
 from spanledger.api.operation import STATUS_OF_ERROR, Operation, encode_json
+from spanledger.api.tokens import typed_secret
 from spanledger.model.errors import BadInputError, UnavailableError
 
 Q = TypeVar("Q")
@@ -29,8 +30,8 @@ class Remote:
             raise BadInputError(f"{address.url!r} is not a server's URL: write it as http://HOST:PORT")
         self.address = address
         headers = {"Content-Type": "application/json"}
-        if address.token:
-            headers["Authorization"] = f"Bearer {address.token}"
+        if token := typed_secret(address.token):
+            headers["Authorization"] = f"Bearer {token}"
         self._pool = urllib3.PoolManager(headers=headers, retries=False, timeout=urllib3.Timeout(connect=5, read=None))
 
     def close(self) -> None:
@@ -48,5 +49,6 @@ class Remote:
                 return result
             message = json.decode(response.data, type=_Failure).message
         except DecodeError as error:
-            raise BadInputError(f"{url} answered {response.status}, and not as this spanledger would") from error
+            kind = UnavailableError if response.status >= 500 else BadInputError  # a proxy, with no server behind it
+            raise kind(f"{url} answered {response.status}, and not as this spanledger would") from error
         raise _ERROR_OF_STATUS.get(response.status, BadInputError)(message)

@@ -10,7 +10,7 @@ from typing import Annotated
 from msgspec import DecodeError, Meta, Struct, json
 
 from spanledger.api.callers import Role
-from spanledger.model.errors import ConflictError, NotFoundError, UnavailableError
+from spanledger.model.errors import BadInputError, ConflictError, NotFoundError, UnavailableError
 from spanledger.model.files import write_durably
 
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.@-]{0,63}\Z")]
@@ -19,7 +19,7 @@ SERVER_TOKEN_NAME = "serve"  # stands for the one given to `serve --token`
 _changing = threading.Lock()
 
 
-class Token(Struct):
+class Token(Struct, forbid_unknown_fields=True):  # or a misspelt `revoked` would bring one back
     name: str
     role: Role
     sha256: str
@@ -29,6 +29,14 @@ class Token(Struct):
 
 def new_secret() -> str:
     return f"sl_{secrets.token_urlsafe(32)}"
+
+
+def typed_secret(text: str | None) -> str | None:
+    """As an option or a variable gives it. A secret that was kept in a file often ends in a line break."""
+    secret = (text or "").strip()
+    if not (secret.isascii() and secret.isprintable()):
+        raise BadInputError("a token must be one line of ASCII text: check --token and SPANLEDGER_TOKEN")
+    return secret or None
 
 
 def digest(secret: bytes) -> str:
@@ -42,16 +50,16 @@ class Tokens:
         self._cached: tuple[object, dict[str, Token]] = (None, {})
 
     def by_digest(self) -> dict[str, Token]:
-        """Revoked ones too. A file that cannot be read is an error, and never a server without tokens."""
+        """Revoked ones too. A file that cannot be read, or has vanished, is an error and never an open server."""
         try:
             status = self._path.stat()
             version = status.st_ino, status.st_mtime_ns, status.st_size
             if self._cached[0] != version:
                 tokens = json.decode(self._path.read_bytes(), type=list[Token])
                 self._cached = version, {token.sha256: token for token in tokens}
-        except FileNotFoundError:
-            return {}
         except (OSError, DecodeError) as error:
+            if isinstance(error, FileNotFoundError) and not self._cached[1]:
+                return {}
             raise UnavailableError(f"cannot read {self._path}: {error}") from error
         return self._cached[1]
 

@@ -9,17 +9,17 @@ from math import inf
 
 from spanledger.ledger.forget import Scrubber
 from spanledger.ledger.settler import MOST_BACKLOG, SPANS_AT_ONCE, Settler
-from spanledger.model.errors import UnavailableError
-from spanledger.model.files import write_durably
+from spanledger.model.errors import SpanledgerError, UnavailableError
 from spanledger.prices.price_file import PriceFile
-from spanledger.store.binding import KEEPERS, Role
+from spanledger.store.binding import Role
+from spanledger.store.clickhouse import terms
 from spanledger.store.clickhouse.commits import State
+from spanledger.store.clickhouse.shared_files import SharedFiles
 from spanledger.store.clickhouse.store import SharedStore
 from spanledger.store.forget import read_forgotten
 
 log = logging.getLogger(__name__)
 
-SILENCE_SECONDS = 10.0  # after which a standby takes over
 SWEEP_SECONDS = 300.0  # so a report has at least this long before rows that it reads can be deleted
 WAIT_SECONDS = 60.0  # the longest that a report waits for a settler that makes no progress
 _POLL_SECONDS = 0.05
@@ -30,27 +30,33 @@ class SharedSettler(Settler):
 
     def __init__(self, store: SharedStore, prices: PriceFile, role: Role) -> None:
         self._role, self._commits = role, store.commits
-        self._borrowed_at = 0.0
+        self._borrowed_at = self._last_sweep_ended = 0.0
         self._state = State()
         self._scrubber = 0, Scrubber("", {})
-        self._published: object = None
+        self._sweeper: threading.Thread | None = None
         self._stopped = threading.Event()
-        self._store, self._prices = store, prices
-        self._share_prices()
+        self._files = SharedFiles(store, prices, role)
+        self._files.share()
         super().__init__(store, prices)
-        self._pulse = threading.Thread(target=self._show_life, name="pulse", daemon=True)
+        self._pulse = threading.Thread(target=self._keep_in_touch, name="pulse", daemon=True)
         self._pulse.start()
 
     def stop(self) -> None:
         super().stop()
+        if self._sweeper is not None:
+            self._sweeper.join()
         self._stopped.set()
         self._pulse.join()
+        try:
+            self._files.share()  # what a short command has just changed
+        except SpanledgerError as error:
+            log.warning("Prices and tokens may differ between the nodes until the next start: %s", error)
         self._commits.resign()
 
     def catch_up(self, seconds: float = inf) -> None:
         """Whichever receiver acknowledged the spans, and whichever process settles them."""
         journal = self._store.journal
-        self._share_prices()
+        self._files.share()
         self._commits.head()  # in case this process was deposed
         state, waiting = self._commits.current(), set(journal.arrivals())
         target = None if waiting else journal.last_batch()
@@ -80,20 +86,21 @@ class SharedSettler(Settler):
             self._commits.lead()
             try:
                 yield
+                self._files.share()  # a new rate, before any other process can settle
             finally:
                 self._borrowed_at = time.monotonic()
 
     def _work(self, has_work: bool) -> None:
-        self._share_prices()
         if (has_work or self._is_sweep_due()) and self._may_settle():
             self._commits.lead()
             self._note_progress()
             try:
+                self._files.share()
                 if self._store.journal.spans_after(self._settled) < SPANS_AT_ONCE:
                     self._store.journal.admit(MOST_BACKLOG // 2, self._current_scrubber().packed)
                 self._settle_next()
                 if self._is_sweep_due():
-                    self._store.sweep(self._state.as_of(self._state.next_sweep))
+                    self._begin_sweep()
             except BaseException:
                 self._commits.resign()  # a standby may fare better
                 raise
@@ -101,7 +108,7 @@ class SharedSettler(Settler):
             self._stopped.wait(_POLL_SECONDS)
         else:
             self._tidy()
-        if self._role == "books" and time.monotonic() - self._borrowed_at > SILENCE_SECONDS / 2:
+        if self._role == "books" and time.monotonic() - self._borrowed_at > terms.SILENCE_SECONDS / 2:
             self._commits.resign()
         self._note_backlog()
 
@@ -112,9 +119,9 @@ class SharedSettler(Settler):
             return False
         if self._commits.is_abandoned(head := self._commits.head()):
             return True
-        if head.silent_seconds > SILENCE_SECONDS:
+        if head.is_silent:
             log.warning("Taking over settling from %s", head.nodes[0])
-        return head.silent_seconds > SILENCE_SECONDS
+        return head.is_silent
 
     def _note_progress(self) -> None:
         state = self._commits.current()
@@ -136,23 +143,29 @@ class SharedSettler(Settler):
             self._scrubber = version, Scrubber(salt or "", digests)
         return self._scrubber[1]
 
-    def _share_prices(self) -> None:
-        """Every settler prices by the table of the node that keeps the books."""
-        path = self._prices.path
-        if self._role == "settler":
-            if (table := self._store.fact("prices") or "") != self._published:
-                write_durably(path, table.encode())
-                self._published = table
-        elif self._role in KEEPERS and (book := self._prices.book()) is not self._published and not self._prices.fault:
-            self._store.publish("prices", path.read_text(encoding="utf-8-sig") if path.exists() else "")
-            self._published = book
-
     def _is_sweep_due(self) -> bool:
         state = self._state
-        has_rows = max(state.removed.values(), default=0) > state.swept
-        return has_rows and time.time() - state.next_sweep_since > SWEEP_SECONDS
+        if self._role not in ("all", "settler") or max(state.removed.values(), default=0) <= state.swept:
+            return False
+        return time.time() - max(state.next_sweep_since, self._last_sweep_ended) > SWEEP_SECONDS
 
-    def _show_life(self) -> None:
-        while not self._stopped.wait(SILENCE_SECONDS / 5):
-            with suppress(UnavailableError):  # settling reports it
-                self._commits.show_life()
+    def _begin_sweep(self) -> None:
+        """Beside settling, since deletions take long on a large ledger, and wait for any replica that is down."""
+
+        def sweep(past: State) -> None:
+            try:
+                self._store.sweep(past)
+            except UnavailableError as error:
+                log.warning("A sweep failed, and is tried again in %.0f seconds: %s", SWEEP_SECONDS, error)
+            finally:
+                self._last_sweep_ended = time.time()
+
+        self._last_sweep_ended = inf
+        self._sweeper = threading.Thread(target=sweep, args=(self._state.as_of(self._state.next_sweep),), name="sweep")
+        self._sweeper.start()
+
+    def _keep_in_touch(self) -> None:
+        while not self._stopped.wait(terms.SILENCE_SECONDS / 5):
+            with suppress(SpanledgerError):  # settling reports it
+                self._store.show_life()
+                self._files.share()

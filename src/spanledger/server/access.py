@@ -2,19 +2,22 @@
 
 import binascii
 from base64 import b64decode
+from collections.abc import Awaitable, Callable
 from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from spanledger.api.callers import OWNER, Access, Caller
-from spanledger.api.tokens import SERVER_TOKEN_NAME, Tokens, digest, new_secret
-from spanledger.model.errors import UnavailableError
-from spanledger.server.responses import failure
+from spanledger.api.callers import OWNER, STRANGER, Access, Caller
+from spanledger.api.tokens import SERVER_TOKEN_NAME, Tokens, digest, new_secret, typed_secret
+from spanledger.model.errors import BadInputError, UnavailableError
 
 NEEDS_TOKEN = "this server needs a token that is not revoked: send the header `Authorization: Bearer TOKEN`"
+SIGN_IN = "/sign-in"
 _OTHER_SITE = "requests from another site's pages are refused"
 
 
@@ -31,6 +34,7 @@ class Gate:
     def __init__(self, folder: Path, server_token: str | None = None, *, may_be_open: bool = False) -> None:
         self.owner_secret = new_secret()  # left in the folder, for the commands of whoever can read it
         self._stored = Tokens(folder)
+        server_token = typed_secret(server_token)
         self._may_be_open = may_be_open and not server_token
         self._own = {digest(self.owner_secret.encode()): OWNER}
         if server_token:
@@ -40,15 +44,21 @@ class Gate:
         """Revoking the last token does not open a server."""
         return self._may_be_open and not self._stored.by_digest()
 
-    def has_tokens(self) -> bool:
-        return len(self._own) > 1 or any(token.revoked is None for token in self._stored.by_digest().values())
+    def require_token(self, host: str) -> None:
+        if is_loopback(host) or len(self._own) > 1:
+            return
+        if all(token.revoked for token in self._stored.by_digest().values()):
+            raise BadInputError(
+                f"--host {host!r} is open to other machines, so it needs a token: "
+                "make one with `spanledger token create`, or give --token or SPANLEDGER_TOKEN"
+            )
 
     def identify(self, authorization: str) -> Caller | None:
-        if self.is_open():
-            return OWNER
         given = digest(_secret_in(authorization))
         if given in self._own:
             return self._own[given]
+        if self.is_open():
+            return OWNER
         token = self._stored.by_digest().get(given)
         return Caller(token.name, token.role) if token and token.revoked is None else None
 
@@ -67,19 +77,19 @@ def _secret_in(authorization: str) -> bytes:
 class Guard:
     """Puts the `Caller` in the request's scope. An API operation or a page may ask more of it than this does."""
 
-    def __init__(self, app: ASGIApp, gate: Gate) -> None:
-        self._app, self._gate = app, gate
+    def __init__(self, app: ASGIApp, gate: Gate, refuse: Callable[[Request, int, str], Awaitable[Response]]) -> None:
+        self._app, self._gate, self._refuse = app, gate, refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["type"] == "http" and scope["path"] != "/healthz":
-            headers = Headers(scope=scope)
+        app, scope["caller"] = self._app, STRANGER
+        # The page that asks for a token needs its styles, and they hold nothing of the books.
+        if scope["type"] == "http" and scope["path"] != "/healthz" and not scope["path"].startswith("/static/"):
             try:
-                refusal = self._refusal(scope, headers)
+                refusal = self._refusal(scope, Headers(scope=scope))
             except UnavailableError:
                 refusal = 503, "the server cannot read its tokens"
             if refusal:
-                app = failure(*refusal, headers)
+                app = await self._refuse(Request(scope), *refusal)
         await app(scope, receive, send)
 
     def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
@@ -97,7 +107,8 @@ class Guard:
             return 401, NEEDS_TOKEN
         scope["caller"] = caller
         access: Access = "ingest" if scope["path"].startswith("/v1/") else "read"
-        return None if scope["path"].startswith("/api/") or caller.may(access) else (403, caller.refusal(access))
+        checks_for_itself = scope["path"].startswith("/api/") or scope["path"] == SIGN_IN
+        return None if checks_for_itself or caller.may(access) else (403, caller.refusal(access))
 
 
 def _host_name(host: str) -> str:

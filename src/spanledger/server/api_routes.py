@@ -16,6 +16,7 @@ from spanledger.books import Books
 from spanledger.model.errors import BadInputError
 from spanledger.otlp import MAX_BODY_BYTES
 from spanledger.server.bodies import Bodies
+from spanledger.server.pages import refuse
 from spanledger.server.responses import JSON, describe, failure, media_type
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -33,7 +34,7 @@ def api_routes(books: Books, bodies: Bodies) -> list[Route]:
 
         caller: Caller = request.scope["caller"]
         if not caller.may(operation.access):
-            return failure(403, caller.refusal(operation.access), request.headers)
+            return await refuse(books, request, 403, caller.refusal(operation.access))
         if request.method == "POST" and media_type(request.headers) not in (JSON, *_JSON_LINES):
             return failure(415, f"the content type must be {JSON}", request.headers)
         try:

@@ -16,7 +16,7 @@ from spanledger.server.api_routes import api_routes
 from spanledger.server.bodies import Bodies
 from spanledger.server.metrics import metrics_route
 from spanledger.server.otlp_http import otlp_routes
-from spanledger.server.pages import no_page, page_routes
+from spanledger.server.pages import no_page, page_routes, refuse
 from spanledger.server.responses import failure
 
 
@@ -30,7 +30,7 @@ def build_app(books: Books, gate: Gate) -> ASGIApp:
         routes += [*api_routes(books, bodies), metrics_route(books), *page_routes(books, bodies)]
     app = Starlette(routes=routes, exception_handlers={HTTPException: partial(_no_route, books)})
     app.router.redirect_slashes = False
-    return Guard(app, gate)
+    return Guard(app, gate, partial(refuse, books))
 
 
 async def _no_route(books: Books, request: Request, error: Exception) -> Response:
@@ -39,4 +39,6 @@ async def _no_route(books: Books, request: Request, error: Exception) -> Respons
     if books.keeps_books and request.method == "GET" and not request.url.path.startswith(("/api/", "/v1/")):
         return await run_in_threadpool(no_page, books, request, status)
     message = f"nothing answers {request.method} {request.url.path[:200]}. Spans go to POST /v1/traces"
+    if not books.keeps_books:
+        message += ". For anything else, tokens included, ask the node that keeps the books"
     return failure(status, message, request.headers)

@@ -7,7 +7,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message
@@ -15,7 +15,9 @@ from starlette.types import Message
 from spanledger import web
 from spanledger.books import Books
 from spanledger.model.errors import BadInputError
+from spanledger.server.access import NEEDS_TOKEN, SIGN_IN
 from spanledger.server.bodies import Bodies
+from spanledger.server.responses import EXTRA_HEADERS, failure
 
 Fields = list[tuple[str, str]]
 File = tuple[str, bytes]
@@ -52,17 +54,36 @@ def page_routes(books: Books, bodies: Bodies) -> list[BaseRoute]:
         except Exception as error:
             return await run_in_threadpool(respond, [], None, error)
 
+    async def sign_in(request: Request) -> Response:
+        """A browser keeps sending a token until it is answered with 401, and only then asks for another."""
+        name = request.scope["caller"].name
+        if name is not None and name == request.query_params.get("not"):
+            return await refuse(books, request, 401, NEEDS_TOKEN)
+        return RedirectResponse("/", 303, _HEADERS)
+
     routes = [Route(path, partial(answer, page), methods=[method]) for (method, path), page in web.ROUTES.items()]
-    return [*routes, Mount("/static", StaticFiles(directory=Path(web.__file__).with_name("static")))]
+    static = Mount("/static", StaticFiles(directory=Path(web.__file__).with_name("static")))
+    return [*routes, Route(SIGN_IN, sign_in), static]
+
+
+async def refuse(books: Books, request: Request, status: int, message: str) -> Response:
+    """A page for a person, and a status message for a program."""
+    if books.keeps_books and "text/html" in request.headers.get("accept", ""):
+        return await run_in_threadpool(_notice, books, request, status, message)
+    return failure(status, message, request.headers)
 
 
 def no_page(books: Books, request: Request, status: int) -> Response:
+    return _notice(books, request, status, f"There is no page to open at {request.scope['path'][:200]}")
+
+
+def _notice(books: Books, request: Request, status: int, message: str) -> Response:
+    """Takes nothing from the header `Host`, which may be what was refused."""
     from spanledger.web import site
     from spanledger.web.visit import Visit
 
-    visit = Visit(books, request.scope["caller"], request.url.path, [], str(request.base_url))
-    reply = site.notice(visit, status, f"There is no page to open at {visit.path[:200]}")
-    return Response(reply.body, reply.status, _HEADERS, reply.media_type)
+    reply = site.notice(Visit(books, request.scope["caller"], request.scope["path"], [], ""), status, message)
+    return Response(reply.body, reply.status, _HEADERS | EXTRA_HEADERS.get(status, {}), reply.media_type)
 
 
 async def _form(request: Request, body: bytes) -> tuple[Fields, File | None]:

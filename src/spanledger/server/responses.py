@@ -12,7 +12,7 @@ from spanledger.model.errors import SpanledgerError
 log = logging.getLogger(__name__)
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-_EXTRA_HEADERS = {401: {"WWW-Authenticate": 'Basic realm="spanledger"'}, 503: {"Retry-After": "1"}}
+EXTRA_HEADERS = {401: {"WWW-Authenticate": 'Basic realm="spanledger"'}, 503: {"Retry-After": "1"}}
 
 
 def media_type(headers: Headers) -> str:
@@ -23,8 +23,8 @@ def failure(status: int, message: str, request_headers: Headers) -> Response:
     """A `google.rpc.Status`, in the encoding of the request."""
     message = message.encode(errors="replace").decode()
     if media_type(request_headers) == PROTOBUF:
-        return Response(Status(message=message).SerializeToString(), status, _EXTRA_HEADERS.get(status), PROTOBUF)
-    return Response(encode_json({"message": message}), status, _EXTRA_HEADERS.get(status), JSON)
+        return Response(Status(message=message).SerializeToString(), status, EXTRA_HEADERS.get(status), PROTOBUF)
+    return Response(encode_json({"message": message}), status, EXTRA_HEADERS.get(status), JSON)
 
 
 def describe(error: Exception) -> tuple[int, str]:

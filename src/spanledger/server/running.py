@@ -19,11 +19,10 @@ from spanledger.server.access import Gate, is_loopback
 from spanledger.server.app import build_app
 from spanledger.server.listeners import Certificate, authority, listen
 from spanledger.server.timers import running_jobs
-from spanledger.store.binding import Role
+from spanledger.store.binding import KEEPERS, Role
 
 log = logging.getLogger(__name__)
 
-_HANDOVER_SECONDS = 600
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -46,17 +45,14 @@ def serving(
 ) -> Iterator[Running]:
     """Port 0 is any free one."""
     gate = Gate(path, token, may_be_open=is_loopback(host))
-    if not is_loopback(host) and not gate.has_tokens():
-        raise BadInputError(
-            f"--host {host!r} is open to other machines, so it needs a token: "
-            "make one with `spanledger token create`, or give --token or SPANLEDGER_TOKEN"
-        )
+    if role in KEEPERS:
+        gate.require_token(host)
     folder = Folder(path)
     with ExitStack() as stack:
-        folder.hold_as_server(_HANDOVER_SECONDS)
-        stack.callback(folder.release)
+        stack.enter_context(folder.held_as_server())
         sockets = [stack.enter_context(opened) for opened in listen(host, port)]
         books = stack.enter_context(Books(path, store, role))
+        gate.require_token(host)  # the other roles have only now fetched theirs
         app = build_app(books, gate)
         url = stack.enter_context(_serving_http(app, sockets, certificate))
         # Commands on this machine could not check a certificate that was made for the server's public name.

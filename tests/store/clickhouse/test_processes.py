@@ -1,6 +1,8 @@
 """Real processes, which reach the store over HTTP."""
 
 import json
+import shutil
+import signal
 import threading
 import time
 
@@ -8,14 +10,9 @@ import pytest
 
 from spanledger.store.binding import locate
 from tests.clickhouse import SERVER
-from tests.clickhouse_server import PASSWORD, clickhouse_server
+from tests.clickhouse_server import PASSWORD
+from tests.faults.traffic import wait_until
 from tests.support import Server, agent, chat, request, run, run_json
-
-
-@pytest.fixture
-def stand_in(tmp_path):
-    with clickhouse_server(str(tmp_path / "server")) as server:
-        yield server
 
 
 @pytest.fixture
@@ -53,8 +50,7 @@ def test_the_store_may_go_and_come_back_and_its_password_is_kept_nowhere(tmp_pat
         stand_in.is_down = True
         refused = [server.post(request(chat(trace=2))), server.get("/api/report")]
         assert [answer.status for answer in refused] == [503, 503]
-        while server.get("/healthz").status == 200:
-            time.sleep(0.1)
+        wait_until(lambda: server.get("/healthz").status == 503)
         stand_in.is_down = False
         assert server.post(request(chat(trace=3))).status == 200
         assert server.total()["calls"] == 2
@@ -66,3 +62,65 @@ def test_the_store_may_go_and_come_back_and_its_password_is_kept_nowhere(tmp_pat
     assert json.loads((data / "STORE").read_text())["url"] == locate(stand_in.url).url
     files = [path.read_bytes() for path in (server.log, *data.rglob("*")) if path.is_file()]
     assert not any(b"s3cret" in text for text in (*files, failed.encode(), *(answer.data for answer in refused)))
+
+
+def test_a_receiver_follows_the_tokens_of_the_books(tmp_path, url):
+    def create(name):
+        return {"Authorization": f"Bearer {run('token', 'create', name, '--role', 'ingest').stdout.strip()}"}
+
+    def status(headers):
+        return receiver.post(request(chat()), headers=headers).status
+
+    with Server(tmp_path / "data", "--store", url):
+        first = create("first")
+        with Server(tmp_path / "receiver", "--store", url, "--role", "receiver") as receiver:
+            assert (status({}), status(first)) == (401, 200)
+            second = create("second")
+            run("token", "revoke", "first")
+            wait_until(lambda: (status(first), status(second)) == (401, 200))
+            assert "keeps the books" in said(run("token", "list", "--data", tmp_path / "receiver", status=2))
+
+
+def said(done):
+    return " ".join(done.stderr.split())
+
+
+def test_a_restored_folder_keeps_the_books_only_once_it_claims_them(tmp_path, url, monkeypatch):
+    monkeypatch.setenv("SPANLEDGER_STORE_PASSWORD", locate(url).password)
+    restored = "--data", tmp_path / "restored"
+    with Server(tmp_path / "data", "--store", url) as server:
+        assert server.post(request(chat())).status == 200
+        run("backup", tmp_path / "backup")
+        assert "spanledger claim" in run("restore", tmp_path / "backup", *restored).stdout
+        assert "right now" in said(run("claim", *restored, status=2))
+        assert server.total()["calls"] == 1
+    assert "spanledger claim" in said(run("report", *restored, status=2))
+    run("claim", *restored)
+    assert run_json("report", *restored)["total"]["calls"] == 1
+    assert "last kept by another copy" in said(run("report", status=2))
+
+
+def test_a_server_that_hangs_while_a_copy_takes_its_place_stops(tmp_path, url, monkeypatch):
+    monkeypatch.setenv("SPANLEDGER_STORE_PASSWORD", locate(url).password)
+    with Server(tmp_path / "data", "--store", url) as server:
+        shutil.copytree(tmp_path / "data", tmp_path / "copy")
+        assert "right now" in said(run("status", "--data", tmp_path / "copy", status=2))
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            run("status", "--data", tmp_path / "copy")
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert server.process.wait(60) == 3
+    assert "has taken over the books" in " ".join(server.log.read_text().split())
+
+
+def test_users_text_and_a_profile_with_limits_change_no_answer(tmp_path, stand_in):
+    """The HTTP client reads statements to tell what kind they are, which chdb's does not."""
+    stand_in.profile = {"limit": 1, "use_query_cache": 1}
+    users = ["x INSERT INTO y", "LIMIT 0", "-- ' /* {a:String} %s"]
+    with Server(tmp_path / "data", "--store", stand_in.url) as server:
+        assert server.post(request(*(chat(values={"user.id": user}) for user in users))).status == 200
+        assert sorted(row["user"] for row in server.get("/api/report?by=user").json()["rows"]) == sorted(users)
+        for user in users:
+            query = json.dumps({"where": [f"user={user}"]})
+            assert server.post(query, "/api/report").json()["total"]["calls"] == 1

@@ -1,5 +1,6 @@
 """Several nodes on one store: receivers, a settler, a standby, and what each may do to the others."""
 
+import threading
 import time
 from collections import Counter
 from contextlib import ExitStack
@@ -7,6 +8,7 @@ from random import Random
 
 import pytest
 
+from spanledger.api.operations.new_rates import NewRate, add
 from spanledger.api.operations.prices import restate
 from spanledger.api.operations.retention import ForgetQuery, forget
 from spanledger.books import Books
@@ -14,9 +16,11 @@ from spanledger.ledger import shared_settler
 from spanledger.ledger.settle import count_batches, post
 from spanledger.model.errors import UnavailableError
 from spanledger.reports.filters import Filter
+from spanledger.store.clickhouse import terms
 from spanledger.store.clickhouse.commits import VERSIONED, Commits
 from spanledger.store.clickhouse.connection import Connection
 from tests.clickhouse import tables_holding
+from tests.faults.traffic import wait_until
 from tests.ledger.test_any_order import counted_at_once, stored, tangle
 from tests.support import agent, chat, report, request, send
 
@@ -96,7 +100,7 @@ def test_a_settler_that_stops_at_any_write_changes_no_total(node, monkeypatch, f
             patch.setattr(books.store.connection, name, dying(getattr(Connection, name)))
         post(books.store, count_next(books))
         raise SystemExit  # this one was the last write, or past it
-    monkeypatch.setattr(shared_settler, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(terms, "SILENCE_SECONDS", 0.2)
     assert stored(node("standby", "settler")) == counted_at_once(spans)
 
 
@@ -105,7 +109,7 @@ def test_an_old_settler_that_wakes_up_cannot_post(node, monkeypatch):
     freeze(old)
     receive(old, chat())
     settlement = count_next(old)
-    monkeypatch.setattr(shared_settler, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(terms, "SILENCE_SECONDS", 0.2)
     standby = node("standby", "settler")
     assert report(standby).total.calls == 1
 
@@ -149,7 +153,7 @@ def test_with_no_settler_a_report_fails_rather_than_leave_spans_out(node, monkey
 
 
 def test_other_nodes_follow_the_books_prices_and_labels(node, tmp_path, monkeypatch):
-    monkeypatch.setattr(shared_settler, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(terms, "SILENCE_SECONDS", 1)
     (tmp_path / "books").mkdir()
     (tmp_path / "books/spanledger.toml").write_text('[labels]\n"shop.team" = "team"\n')
     (tmp_path / "books/prices.toml").write_text(PRICES.format(1))
@@ -164,6 +168,27 @@ def test_other_nodes_follow_the_books_prices_and_labels(node, tmp_path, monkeypa
         time.sleep(0.05)
     receive(receiver, chat("own-model", 10**6, trace=2))
     assert report(books).total.cost_usd == 40
+
+
+def test_a_rate_that_a_short_command_adds_reaches_the_settler(node):
+    books, settler = node("books", "books"), node("settler", "settler")
+    add.run(books, NewRate("own-model", {"input": "3", "output": "0"}))
+    books.close()
+    receive(settler, chat("own-model", 10**6))
+    assert report(settler).total.cost_usd == 3
+
+
+def test_nothing_is_settled_without_the_prices_while_the_folder_is_gone(node, tmp_path):
+    (tmp_path / "books").mkdir()
+    (tmp_path / "books/prices.toml").write_text(PRICES.format(1))
+    books = node("books")
+    (tmp_path / "books").rename(tmp_path / "away")
+    receive(books, chat("own-model", 10**6))
+    wait_until(lambda: books.settler.fault or books.store.commits.current().settled_batch)
+    assert books.store.fact("prices") == PRICES.format(1)
+    (tmp_path / "away").rename(tmp_path / "books")
+    wait_until(lambda: not books.settler.fault)
+    assert report(books).total.cost_usd == 1
 
 
 def test_a_forgotten_person_does_not_come_back_through_a_receiver(node):
@@ -197,11 +222,31 @@ def test_sweeps_come_by_themselves(node, monkeypatch):
     monkeypatch.setattr(shared_settler, "SWEEP_SECONDS", 0.5)
     books = node("books")
     receive(books, chat())
-    deadline = time.monotonic() + 60
-    while rows_in(books, "inbox"):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+    wait_until(lambda: not rows_in(books, "inbox"))
     assert report(books).total.calls == 1
+
+
+def test_settling_goes_on_while_a_sweep_waits_for_a_replica_and_when_it_fails(node, monkeypatch):
+    monkeypatch.setattr(shared_settler, "SWEEP_SECONDS", 0.5)
+    monkeypatch.setattr(shared_settler, "WAIT_SECONDS", 20)
+    books, waiting, timed_out, command = node("books"), threading.Event(), threading.Event(), Connection.command
+
+    def with_a_replica_down(connection, sql):
+        if "DELETE" in sql and not timed_out.is_set():
+            waiting.set()
+            timed_out.wait(40)
+            raise UnavailableError("a replica is inactive")
+        command(connection, sql)
+
+    monkeypatch.setattr(Connection, "command", with_a_replica_down)
+    send(books, chat())
+    term = books.store.commits.head().term
+    assert waiting.wait(60)
+    send(books, chat(trace=2))
+    assert report(books).total.calls == 2
+    timed_out.set()
+    wait_until(lambda: not rows_in(books, "inbox"))
+    assert (report(books).total.calls, books.store.commits.head().term) == (2, term)
 
 
 def test_an_insert_that_the_client_repeats_counts_once(node, monkeypatch):
@@ -215,5 +260,5 @@ def test_an_insert_that_the_client_repeats_counts_once(node, monkeypatch):
 def test_every_table_is_synced_to_disk_at_each_insert(node):
     query = "SELECT engine_full FROM system.tables WHERE database = currentDatabase()"
     engines = [engine for (engine,) in node("books").store.connection.query(query)]
-    assert len(engines) == 10
+    assert len(engines) == 11
     assert all("fsync_after_insert = 1, fsync_part_directory = 1" in engine for engine in engines)

@@ -1,5 +1,6 @@
 """Which store a folder opens against, moving a ledger, and the same figures from both stores."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -24,7 +25,7 @@ from spanledger.store.shares import sum_over_calls
 from spanledger.store.tasks import task_costs
 from tests.clickhouse import empty_clickhouse
 from tests.ledger.test_any_order import stored
-from tests.support import CASES, agent, case_requests, chat, report, run, run_json, send
+from tests.support import CASES, Server, agent, case_requests, chat, report, run, run_json, send
 
 pytestmark = pytest.mark.one_store
 
@@ -131,6 +132,23 @@ def test_a_folder_opens_only_against_its_own_ledger(data, tmp_path, clickhouse_u
         Books(other, elsewhere).close()
         with pytest.raises(BadInputError, match="holds another ledger"):
             Books(data, elsewhere)
+
+
+def test_of_two_copies_of_a_folder_only_the_one_that_opened_last_keeps_the_books(data, tmp_path, clickhouse_url):
+    Books(data, clickhouse_url).close()
+    shutil.copytree(data, tmp_path / "copy")
+    Books(data, clickhouse_url).close()
+    with pytest.raises(BadInputError, match="last kept by another copy"):
+        Books(tmp_path / "copy", clickhouse_url)
+    Books(data.rename(tmp_path / "moved"), clickhouse_url).close()
+
+
+def test_chdb_gets_a_private_folder_or_says_why_not(data, tmp_path):
+    assert "cannot use chdb" in run("serve", "--port", 0, "--store", f"chdb://{__file__}/x", status=3).stderr
+    with Server(data, "--store", f"chdb://{tmp_path}/store"):
+        assert (tmp_path / "store").stat().st_mode & 0o777 == 0o700
+        second = "--data", tmp_path / "other", "--store", f"chdb://{tmp_path}/store"
+        assert "one process" in " ".join(run("serve", "--port", 0, *second, status=3).stderr.split())
 
 
 def test_a_store_of_a_later_format_is_refused(data, clickhouse_url):

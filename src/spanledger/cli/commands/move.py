@@ -11,8 +11,6 @@ from spanledger.store.binding import locate, require_clickhouse
 
 app = command_app()
 
-_HANDOVER_SECONDS = 600
-
 
 @app.command()
 def move(
@@ -25,11 +23,8 @@ def move(
     from spanledger.ledger.move import move_ledger
 
     folder = Folder(data_folder(data))
-    folder.hold_as_server(_HANDOVER_SECONDS)
-    try:
+    with folder.held_as_server():
         moved = move_ledger(folder.path, location)
-    finally:
-        folder.release()
     say(f"The ledger of {folder.path} is now in {moved.store}", "bold")
     say(f"Entries: {moved.entries:,}. Spans: {moved.spans:,}. Calls: {moved.calls:,}. Cost: ${plain(moved.cost_usd)}.")
     say(f"{counted(moved.checked_totals, 'group')} of totals were compared, and all agree.")

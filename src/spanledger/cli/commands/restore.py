@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from spanledger import backup
 from spanledger.cli.options import Data, command_app
 from spanledger.cli.output import say
 from spanledger.model.files import data_folder
+from spanledger.store.binding import read_binding
 
 app = command_app()
 
@@ -24,8 +26,10 @@ def restore(
     restored = backup.restore(source, folder, key)
     say(f"{folder} is as the ledger was at {restored.taken:%Y-%m-%d %H:%M:%S} UTC.")
     say("Repeat what was done since then: holds, erasures, `forget`, and revoking tokens.")
-    if restored.verifier_key:
-        say("\nThe audit log goes on under a new name and key, so that it can contradict no earlier checkpoint:")
-        say(restored.verifier_key, "bold")
-        if not restored.vouched:
-            say("The earlier private key was not at hand to vouch for it. Give auditors this one.")
+    say("\nThe audit log goes on under a new name and key, so that it can contradict no earlier checkpoint:")
+    say(restored.verifier_key, "bold")
+    if not restored.vouched:
+        say("The earlier private key was not at hand to vouch for it. Give auditors this one.")
+    if binding := read_binding(folder):
+        say(f"\nIts spans and entries are in {binding.url}, whose books the original folder still keeps.")
+        say(f"To put this one in its place: spanledger claim --data {shlex.quote(str(folder))}", "bold")

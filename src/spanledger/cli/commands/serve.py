@@ -51,4 +51,5 @@ def serve(
             say(f"  OTLP over gRPC  {server.url.rpartition(':')[0]}:{server.grpc_port}")
         if role in KEEPERS:
             say(f"  Pages           {server.url}/")
-        stopped.wait()
+        while not stopped.wait(1):
+            server.books.check_tenure()

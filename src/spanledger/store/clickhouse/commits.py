@@ -5,20 +5,20 @@ until a later commit lists it in `removed`. So a reader sees one state, and no t
 
 A process writes in a term of its own. It records its claim and then reads the last commit, which it builds on. A writer
 records its commit and then looks for a later claim. One of the two must see the other, so a commit either stands or is
-reported as failed. Clocks only decide when a standby tries: they play no part in what counts.
+reported as failed. Clocks play no part in what counts.
 """
 
-import secrets
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from msgspec import Struct, field, json
 from msgspec.structs import replace
 
 from spanledger.model.errors import UnavailableError
-from spanledger.store.clickhouse.connection import Connection, json_literal, literal
+from spanledger.store.clickhouse.connection import Connection
+from spanledger.store.clickhouse.terms import Head, Terms
 
 VERSIONED = ("entries", "links", "trace_batches", "rates", "forgotten", "batches")
 _STEP_BITS = 32
@@ -67,55 +67,22 @@ class State(Struct, frozen=True):
             WHERE source = '{table}' AND removed_in > {self.swept} AND {self.counts("removed_in")}"""
 
 
-class Head(Struct):
-    state: State
-    term: int  # the highest that was claimed
-    holders: list[str]  # those who claimed it
-    silent_seconds: float  # since a holder's last sign of life, by the server's clock
-    resigned: bool
-
-    @property
-    def nodes(self) -> list[str]:
-        return [holder.rpartition(" ")[0] for holder in self.holders]
-
-
 class LostTermError(UnavailableError):
     def __init__(self) -> None:
         super().__init__("another process has taken over settling: try again")
 
 
-_RESIGNED = 2**32 - 1  # as the step of a claim. Lower steps are signs of life
-_HEAD = """
-SELECT argMax(state, (state != '', term, step)), max(term), groupUniqArrayIf(holder, is_last),
-    dateDiff('millisecond', maxIf(at, is_last), now64(3)), maxIf(step, is_last)
-FROM (SELECT *, term = max(term) OVER () AS is_last FROM commits) HAVING count() > 0"""
-
-
-class Commits:
+class Commits(Terms):
     def __init__(self, connection: Connection, node: str) -> None:
-        self._connection, self._node = connection, node
-        self._holder = f"{node} {secrets.token_hex(8)}"
-        self._term = self._signs = 0
+        super().__init__(connection, "commits", node)
         self._state = State()
         self._writing = threading.RLock()
         self._readers: set[object] = set()
         self._reader_left = threading.Condition()
 
-    @property
-    def leading(self) -> bool:
-        return self._term > 0
-
-    def head(self) -> Head:
+    def latest(self) -> State:
         """As the store has it now."""
-        term = self._term
-        self._connection.sync("commits")
-        head = Head(State(), 0, [], 0, resigned=True)
-        for state, last, holders, silent_ms, step in self._connection.query(_HEAD):
-            known = json.decode(state or "{}", type=State)
-            head = Head(known, last, holders, silent_ms / 1000, step == _RESIGNED)
-        if term and term == self._term and (head.term, head.holders) != (term, [self._holder]):
-            self._term = 0
-        return head
+        return _state_of(self.head())
 
     def is_abandoned(self, head: Head) -> bool:
         """By its own word, or because this process has the holder's folder, which only one can have."""
@@ -126,7 +93,7 @@ class Commits:
         """A leader knows it. If it has been deposed unawares, nothing that it builds on this can be committed."""
         if self.leading:
             return self._state
-        state = self.head().state
+        state = self.latest()
         self._connection.sync("removed", *VERSIONED)
         return state
 
@@ -152,26 +119,13 @@ class Commits:
             if self.leading:
                 return
             term = self.head().term + 1
-            self._record(term, 0, None)
-            head = self.head()
-            if (head.term, head.holders) != (term, [self._holder]):
+            if (head := self._claim(term)) is None:
                 raise LostTermError
             self._connection.sync("removed", *VERSIONED)
-            steps = head.state.steps
-            self._state, self._term = replace(head.state, steps=steps + (0,) * (term - len(steps))), term
+            last = _state_of(head)
+            self._state, self._term = replace(last, steps=last.steps + (0,) * (term - len(last.steps))), term
             with self.next_state() as state:  # from now on, readers ignore the earlier writer
                 self.commit(state)
-
-    def show_life(self) -> None:
-        if term := self._term:
-            self._signs += 1
-            self._record(term, self._signs, None)
-
-    def resign(self) -> None:
-        term, self._term = self._term, 0
-        if term:
-            with suppress(UnavailableError):  # then a standby waits for the silence
-                self._record(term, _RESIGNED, None)
 
     @contextmanager
     def next_state(self) -> Iterator[State]:
@@ -188,12 +142,12 @@ class Commits:
 
     def commit(self, state: State) -> None:
         """Inside `next_state`."""
-        self._record(len(state.steps), state.steps[-1], state)
+        self._record(len(state.steps), state.steps[-1], json.encode(state).decode())
         self.head()
         if not self.leading:
             raise LostTermError
         self._state = state
 
-    def _record(self, term: int, step: int, state: State | None) -> None:
-        values = f"{term}, {step}, {literal(self._holder)}, {json_literal(state) if state else literal('')}"
-        self._connection.command(f"INSERT INTO commits (term, step, holder, state) SELECT {values}")
+
+def _state_of(head: Head) -> State:
+    return json.decode(head.state or "{}", type=State)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from queue import Empty, LifoQueue
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -11,12 +12,12 @@ import clickhouse_connect
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.binding import format_query_value, quote_identifier
 from clickhouse_connect.driver.exceptions import Error, StreamFailureError
-from msgspec import json
 from urllib3.exceptions import HTTPError
 
 from spanledger.model.errors import BadInputError, UnavailableError
 from spanledger.store.binding import Location
 
+_STEPS_WITH_LIMITS = ("read", "set", "join", "group_by", "distinct", "sort", "result", "timeout")
 _SETTINGS: dict[str, object] = {
     # Standard SQL, which is what the queries are written in.
     "aggregate_functions_null_for_empty": 1,
@@ -27,6 +28,11 @@ _SETTINGS: dict[str, object] = {
     "async_insert": 0,
     "insert_deduplicate": 0,
     "mutations_sync": 2,
+    "lightweight_deletes_sync": 2,
+    # Whatever the user's profile says, an answer is fresh and whole, or an error.
+    "use_query_cache": 0,
+    "limit": 0,
+    **{f"{step}_overflow_mode": "throw" for step in _STEPS_WITH_LIMITS},
     # Rows travel inside statements, which are therefore long, and hold identifiers that `forget` could not reach.
     "max_query_size": 2**31,
     "log_queries": 0,
@@ -120,7 +126,13 @@ class Connection:
                 import chdb  # noqa: F401
             except ModuleNotFoundError as error:
                 raise BadInputError(f"{self.url} needs: pip install 'spanledger[chdb]'") from error
-            return clickhouse_connect.get_client(dsn=self.url, settings=self._settings)
+            Path(parts.path).mkdir(mode=0o700, parents=True, exist_ok=True)  # as private as a data folder
+            try:
+                return clickhouse_connect.get_client(dsn=self.url, settings=self._settings)
+            except (RuntimeError, ValueError) as error:
+                raise UnavailableError(
+                    f"cannot open {self.url}, which one process may use at a time: {error}"
+                ) from None
         return clickhouse_connect.get_client(
             host=parts.hostname,
             port=parts.port,
@@ -137,7 +149,3 @@ def literal(value: object) -> str:
     if isinstance(value, str):  # the library's own escaping goes letter by letter
         return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
     return str(format_query_value(value))
-
-
-def json_literal(value: object) -> str:
-    return literal(json.encode(value).decode())

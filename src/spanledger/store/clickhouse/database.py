@@ -77,7 +77,7 @@ class Draft:
     def finish(self) -> None:
         if self._is_writing:
             self._commits.commit(self.state)
-        elif self._has_read and self._commits.head().state.oldest > self.state.version:
+        elif self._has_read and self._commits.latest().oldest > self.state.version:
             raise UnavailableError("old rows were deleted while they were being read: try again")
 
 

@@ -10,6 +10,8 @@ _DURABLE = ", ".join(
         "fsync_part_directory = 1",
         # Or a merge could replace parts that are on the disk with one that is not.
         "min_rows_to_fsync_after_merge = 1",
+        # Or the other replicas of a quorum would have the part only in memory.
+        "min_compressed_bytes_to_fsync_after_fetch = 1",
         "old_parts_lifetime = 60",
     ]
 )

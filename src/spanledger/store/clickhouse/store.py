@@ -15,6 +15,7 @@ from spanledger.store.clickhouse.database import SharedDatabase
 from spanledger.store.clickhouse.journal import SharedJournal
 from spanledger.store.clickhouse.schema import migrate, read_facts, write_fact
 from spanledger.store.clickhouse.sweep import sweep
+from spanledger.store.clickhouse.tenure import Tenure
 from spanledger.store.database import Database
 from spanledger.store.migrate import claim_format
 from spanledger.store.store import LocalStore, Store
@@ -25,15 +26,19 @@ _READER_SECONDS = 30  # a report that takes longer fails, and can be asked for a
 class SharedStore(Store):
     journal: SharedJournal
 
-    def __init__(self, folder: Path, memory_mb: int, location: Location, role: Role) -> None:
+    def __init__(self, folder: Path, memory_mb: int, location: Location, role: Role, displacing: bool = False) -> None:
         claim_format(folder)
-        self._folder = folder
+        self.folder = folder
         with ExitStack() as stack:
             if read_binding(folder) is None and LocalStore.holds_spans(folder):
                 raise BadInputError(f"{folder} holds a ledger: take it along with `spanledger move {location.url}`")
             self.connection = Connection(location)
             stack.callback(self.connection.close)
             _join(folder, self.connection, role in KEEPERS)
+            self._tenure = Tenure(self.connection, folder, node_name(folder)) if role in KEEPERS else None
+            if self._tenure is not None:
+                self._tenure.begin(displacing=displacing)
+                stack.callback(self._tenure.resign)
             self.commits = Commits(self.connection, node_name(folder))
             stack.callback(self.commits.resign)
             self.journal = SharedJournal(self.connection, self.commits)
@@ -44,19 +49,30 @@ class SharedStore(Store):
     def close(self) -> None:
         self._open.close()
 
+    def show_life(self) -> None:
+        self.commits.show_life()
+        if self._tenure is not None:
+            self._tenure.show_life()
+
+    def check_tenure(self) -> None:
+        if self._tenure is not None:
+            self._tenure.check()
+
     def sweep(self, past: State) -> None:
         sweep(self.connection, self.commits, past)
 
     def compact(self) -> None:
         self.commits.outlast_readers(_READER_SECONDS)
         sweep(self.connection, self.commits, self.commits.current(), thoroughly=True)
-        clear_local_ledger(self._folder, self.database)
+        clear_local_ledger(self.folder, self.database)
 
     def fact(self, name: str) -> str | None:
         return read_facts(self.connection).get(name)
 
     def publish(self, name: str, value: str) -> None:
-        if self.fact(name) != value:
+        if self._tenure is not None and self.fact(name) != value:
+            self._tenure.head()
+            self._tenure.check()
             write_fact(self.connection, name, value)
 
 

@@ -4,6 +4,10 @@
 CREATE TABLE IF NOT EXISTS commits (term UInt32, step UInt32, holder String, at DateTime64(3) DEFAULT now64(3), state String)
 ENGINE = {replicated}ReplacingMergeTree(step) ORDER BY (term, holder, state = '') SETTINGS {durable};
 
+-- The openings of the books' folder, as terms that record no state.
+CREATE TABLE IF NOT EXISTS keepers (term UInt32, step UInt32, holder String, at DateTime64(3) DEFAULT now64(3), state String)
+ENGINE = {replicated}ReplacingMergeTree(step) ORDER BY (term, holder) SETTINGS {durable};
+
 -- The rows that a commit took out, until a sweep deletes them.
 CREATE TABLE IF NOT EXISTS removed (source LowCardinality(String), version UInt64, row UInt64, removed_in UInt64)
 ENGINE = {replicated}MergeTree ORDER BY (source, removed_in, version, row) SETTINGS {durable};

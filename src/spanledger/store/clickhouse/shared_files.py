@@ -1,0 +1,57 @@
+"""The prices and the tokens. The node that keeps the books publishes its files, and the others follow them."""
+
+import threading
+from pathlib import Path
+
+from spanledger.model.errors import UnavailableError
+from spanledger.model.files import write_durably
+from spanledger.prices.price_file import PriceFile
+from spanledger.store.binding import KEEPERS, Role
+from spanledger.store.clickhouse.schema import read_facts
+from spanledger.store.clickhouse.store import SharedStore
+
+_WHEN_ABSENT = {"tokens": "[]", "prices": ""}
+
+
+class SharedFiles:
+    def __init__(self, store: SharedStore, prices: PriceFile, role: Role) -> None:
+        self._store, self._prices, self._role = store, prices, role
+        self._paths = {"tokens": store.folder / "tokens.json"}
+        if role != "receiver":
+            self._paths["prices"] = prices.path
+        self._published: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def share(self) -> None:
+        """Raises where this node must not settle, since its prices might not be the books'."""
+        try:
+            with self._lock:
+                self._publish() if self._role in KEEPERS else self._follow()
+        except OSError as error:
+            raise UnavailableError(f"cannot use {error.filename}: {error.strerror}") from error
+
+    def _publish(self) -> None:
+        self._store.check_tenure()
+        texts = {name: _read(path, _WHEN_ABSENT[name]) for name, path in self._paths.items()}
+        self._prices.book()
+        if self._prices.fault:  # the last good table stays in use everywhere
+            del texts["prices"]
+        (self._store.folder / "STORE").stat()  # or the files were absent only because the folder is
+        for name, text in texts.items():
+            if self._published.get(name) != text:
+                self._store.publish(name, text)
+                self._published[name] = text
+
+    def _follow(self) -> None:
+        facts = read_facts(self._store.connection)
+        for name, path in self._paths.items():
+            if name in facts and facts[name] != _read(path, _WHEN_ABSENT[name]):
+                write_durably(path, facts[name].encode())
+        self._prices.checked_book()
+
+
+def _read(path: Path, when_absent: str) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except FileNotFoundError:
+        return when_absent
