@@ -1,4 +1,5 @@
 import gzip
+import json
 import resource
 import socket
 import time
@@ -12,6 +13,7 @@ from tests.faults.traffic import Traffic, spans_request, wait_until
 from tests.support import COMMAND, Server, agent, chat, request
 
 
+@pytest.mark.one_store  # it names both itself
 @pytest.mark.parametrize("store", ["duckdb", "clickhouse"], indirect=True)
 def test_kills_at_random_moments(data, random, size, store):
     traffic, start_seconds = Traffic(), 0.9 if store == "duckdb" else 3
@@ -46,11 +48,14 @@ def test_sigterm_under_load_ends_cleanly(data):
         wait_until(lambda: len(traffic.records) > 20)
         server.process.terminate()
         assert server.process.wait(60) == 0
+    logged = [json.loads(line) for line in server.log.read_text().splitlines()]
+    assert [(line["level"], line["message"]) for line in logged] == [("info", "Serving"), ("info", "Stopping")]
     assert not [path.name for path in data.iterdir() if path.name.endswith(("wal", "holder.json"))]
     with Server(data) as server:
         traffic.check(server)
 
 
+@pytest.mark.one_store  # chdb does not notice such a limit: see docs/clickhouse.md
 def test_a_full_disk(server, random, size):
     """No file may grow past a limit, so writes fail as on a full disk: the journal, DuckDB and the audit log alike."""
     traffic, unlimited = Traffic(), (resource.RLIM_INFINITY,) * 2
@@ -76,6 +81,7 @@ def test_the_folder_gone_and_back(server, data):
     traffic.check(server)
 
 
+@pytest.mark.one_store
 def test_clickhouse_gone_and_back(data, stand_in, random, size):
     """Refusing everything, and then doing the work but losing answers, so that no writer knows what went through."""
     traffic = Traffic()

@@ -16,7 +16,7 @@ from spanledger.ledger import shared_settler
 from spanledger.ledger.settle import count_batches, post
 from spanledger.model.errors import UnavailableError
 from spanledger.reports.filters import Filter
-from spanledger.store.clickhouse import terms
+from spanledger.store.clickhouse import connection, terms
 from spanledger.store.clickhouse.commits import VERSIONED, Commits
 from spanledger.store.clickhouse.connection import Connection
 from tests.clickhouse import tables_holding
@@ -122,8 +122,8 @@ def test_an_old_settler_that_wakes_up_cannot_post(node, monkeypatch):
 
 
 def test_of_two_that_claim_one_term_at_most_one_leads(node, monkeypatch):
-    connection = node("books", "books").store.connection
-    first, second = Commits(connection, "first"), Commits(connection, "second")
+    shared = node("books", "books").store.connection
+    first, second = Commits(shared, "first"), Commits(shared, "second")
     heads, head = iter([second.head()]), second.head
     first.lead()
     monkeypatch.setattr(second, "head", lambda: next(heads, None) or head())
@@ -226,17 +226,28 @@ def test_sweeps_come_by_themselves(node, monkeypatch):
     assert report(books).total.calls == 1
 
 
+def test_sweeps_beside_settling_change_no_entry(node, monkeypatch):
+    monkeypatch.setattr(shared_settler, "SWEEP_SECONDS", 0)
+    spans, books = list(tangle(Random(1), 200)), node("books")
+    for start in range(0, len(spans), 10):
+        books.store.journal.append(spans[start : start + 10], Counter())
+        books.settler.catch_up()
+    monkeypatch.setattr(shared_settler, "SWEEP_SECONDS", 300)
+    wait_until(lambda: books.store.commits.current().swept)
+    assert stored(books) == counted_at_once(spans)
+
+
 def test_settling_goes_on_while_a_sweep_waits_for_a_replica_and_when_it_fails(node, monkeypatch):
     monkeypatch.setattr(shared_settler, "SWEEP_SECONDS", 0.5)
     monkeypatch.setattr(shared_settler, "WAIT_SECONDS", 20)
     books, waiting, timed_out, command = node("books"), threading.Event(), threading.Event(), Connection.command
 
-    def with_a_replica_down(connection, sql):
+    def with_a_replica_down(self, sql):
         if "DELETE" in sql and not timed_out.is_set():
             waiting.set()
             timed_out.wait(40)
             raise UnavailableError("a replica is inactive")
-        command(connection, sql)
+        command(self, sql)
 
     monkeypatch.setattr(Connection, "command", with_a_replica_down)
     send(books, chat())
@@ -255,6 +266,17 @@ def test_an_insert_that_the_client_repeats_counts_once(node, monkeypatch):
     books = node("books")
     send(books, chat())
     assert (report(books).total.calls, books.store.journal.tallies()["accepted"]) == (1, {"spans": 1})
+
+
+def test_a_disk_that_is_nearly_full_refuses_spans(node, monkeypatch):
+    books, setting = node("books"), "min_free_disk_ratio_to_perform_insert"
+    assert books.store.connection.query(f"SELECT getSetting('{setting}') > 0") == [(1,)]
+    send(books, chat())
+    monkeypatch.setitem(connection._SETTINGS, setting, 1)
+    receiver = node("receiver", "receiver")
+    with pytest.raises(UnavailableError, match="free space"):
+        receive(receiver, chat(trace=2))
+    assert report(books).total.calls == 1
 
 
 def test_every_table_is_synced_to_disk_at_each_insert(node):

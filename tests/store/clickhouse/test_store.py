@@ -148,7 +148,7 @@ def test_chdb_gets_a_private_folder_or_says_why_not(data, tmp_path):
     with Server(data, "--store", f"chdb://{tmp_path}/store"):
         assert (tmp_path / "store").stat().st_mode & 0o777 == 0o700
         second = "--data", tmp_path / "other", "--store", f"chdb://{tmp_path}/store"
-        assert "one process" in " ".join(run("serve", "--port", 0, *second, status=3).stderr.split())
+        assert "already running" in " ".join(run("serve", "--port", 0, *second, status=3).stderr.split())
 
 
 def test_a_store_of_a_later_format_is_refused(data, clickhouse_url):

@@ -27,6 +27,8 @@ _SETTINGS: dict[str, object] = {
     # An insert has reached the table when it returns, and none is taken for a repeat.
     "async_insert": 0,
     "insert_deduplicate": 0,
+    # chdb 4.6 reports a write to a full disk as done, and leaves a part that cannot be read.
+    "min_free_disk_ratio_to_perform_insert": 0.01,
     "mutations_sync": 2,
     "lightweight_deletes_sync": 2,
     # Whatever the user's profile says, an answer is fresh and whole, or an error.
@@ -117,7 +119,7 @@ class Connection:
             finally:
                 self._idle.put(client)
         except _FAILURES as error:
-            raise UnavailableError(f"cannot use {self.url}: {str(error).strip()[:300]}") from None
+            raise UnavailableError(f"cannot use {self.url}: {str(error).strip()[:500]}") from None
 
     def _connect(self) -> Client:
         parts = self._parts
@@ -129,10 +131,8 @@ class Connection:
             Path(parts.path).mkdir(mode=0o700, parents=True, exist_ok=True)  # as private as a data folder
             try:
                 return clickhouse_connect.get_client(dsn=self.url, settings=self._settings)
-            except (RuntimeError, ValueError) as error:
-                raise UnavailableError(
-                    f"cannot open {self.url}, which one process may use at a time: {error}"
-                ) from None
+            except ValueError as error:  # the client passes on chdb's own failure to write there
+                raise OSError(error) from error
         return clickhouse_connect.get_client(
             host=parts.hostname,
             port=parts.port,
