@@ -12,7 +12,7 @@ from msgspec import json
 from spanledger.store.batches import Packed, Traces, pack
 from spanledger.store.clickhouse.commits import Commits
 from spanledger.store.clickhouse.connection import Connection
-from spanledger.store.clickhouse.database import Draft, drafting
+from spanledger.store.clickhouse.draft import Draft, drafting
 from spanledger.store.group_commit import GroupCommit, Tallies
 
 _ROW = {"version": "UInt64", "row": "UInt64"}

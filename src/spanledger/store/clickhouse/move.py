@@ -12,7 +12,8 @@ from spanledger.model.selection import Selection
 from spanledger.store.binding import Binding, Location, write_binding
 from spanledger.store.clickhouse.commits import VERSIONED, Commits
 from spanledger.store.clickhouse.connection import Connection
-from spanledger.store.clickhouse.database import Draft, SharedTransaction, drafting
+from spanledger.store.clickhouse.database import SharedTransaction
+from spanledger.store.clickhouse.draft import Draft, drafting
 from spanledger.store.clickhouse.journal import add_batches
 from spanledger.store.clickhouse.schema import migrate, read_facts
 from spanledger.store.clickhouse.store import node_name

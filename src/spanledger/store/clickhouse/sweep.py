@@ -4,7 +4,7 @@ import time
 
 from spanledger.store.clickhouse.commits import VERSIONED, Commits, State
 from spanledger.store.clickhouse.connection import Connection
-from spanledger.store.clickhouse.database import drafting
+from spanledger.store.clickhouse.draft import drafting
 
 _ROWS_AT_ONCE = 20_000  # on a cluster each statement goes through Keeper, which takes a megabyte
 
