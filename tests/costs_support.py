@@ -1,7 +1,10 @@
 """Cost files, rates and statements in a line each."""
 
+import io
 from datetime import date
 from decimal import Decimal
+
+import xlsxwriter
 
 from spanledger.model.bill import Bill, BillDay, Charge, Coverage
 from spanledger.model.costs import DatedRate
@@ -14,6 +17,18 @@ from tests.support import agent, chat, send
 
 def load(books, line, *lines, name="costs.csv", store=True, **options):
     return load_costs(books, Upload(name=name, body="\n".join(lines).encode(), line=line, **options), store=store)
+
+
+def xlsx(merged=None, **sheets):
+    target = io.BytesIO()
+    with xlsxwriter.Workbook(target, {"default_date_format": "dd/mm/yyyy"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            if merged:
+                sheet.merge_range(merged, "")
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+    return target.getvalue()
 
 
 def rate(books, unit, value, since="2026-01-01", currency="USD"):

@@ -203,7 +203,9 @@ def _sheets(body: bytes, wanted: str | None) -> list[tuple[str, Sequence[Iterabl
                         row[left] = value
             sheets.append((name, rows))
         return sheets
-    except CalamineError as error:
+    except BaseException as error:  # a panic in the library is no Exception, and its class cannot be imported
+        if not (isinstance(error, CalamineError) or type(error).__name__ == "PanicException"):
+            raise
         raise BadInputError(f"it cannot be read as a workbook: {error}") from error
 
 

@@ -11,6 +11,7 @@ from spanledger.model.costs import CostRow
 from spanledger.model.errors import BadInputError
 from spanledger.settings.costs import CostSettings
 from spanledger.sources.costs.reader import ReadOptions, read_cost_file
+from tests.costs_support import xlsx
 
 DAY = date(2026, 12, 15)
 HEAD = "date;service;amount;currency\n"
@@ -25,16 +26,6 @@ def refusal(body, line="platform", **options):
     with pytest.raises(BadInputError) as caught:
         read(body, line, **options)
     return str(caught.value)
-
-
-def xlsx(**sheets):
-    target = io.BytesIO()
-    with xlsxwriter.Workbook(target, {"default_date_format": "dd/mm/yyyy"}) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for number, row in enumerate(rows):
-                sheet.write_row(number, 0, row)
-    return target.getvalue()
 
 
 @pytest.mark.parametrize(

@@ -296,3 +296,24 @@ def test_a_session_whose_traces_are_gone_costs_no_other_its_own(openai, sync, bo
     [fault] = sync(concurrency=1).trace_faults
     assert fault.startswith(f"the traces of session {gone.id}: not found")
     assert by(books, "model") == {"gpt-5.4": 5000, "gpt-5.4-nano": 7000}
+
+
+def test_a_garbled_trace_costs_none_of_the_usage(openai, sync):
+    session = openai.session()
+    trace = session.export(session.turn(tokens()))
+    del trace["otlp"]["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["attributes"][0]["key"]
+    synced = sync()
+    assert (synced.recorded.new_turns, synced.faults) == (1, [])
+    assert "cannot be read" in synced.trace_faults[0]
+
+
+def test_a_turn_whose_subagent_is_no_id_costs_only_its_session(openai, sync):
+    openai.check = False
+    session = openai.session()
+    session.turn(tokens())
+    session.turn(tokens())["subagent_id"] = float("nan")
+    session.lists_subagent_turns = True
+    openai.session().turn(tokens())
+    synced = sync()
+    assert synced.recorded.new_turns == 1
+    assert "cannot be read" in synced.faults[0]

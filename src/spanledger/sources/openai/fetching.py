@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Struct, convert, json, to_builtins
 
 from spanledger.model.errors import BadInputError, NotFoundError, TooLargeError, UnavailableError
 from spanledger.otlp.hosted_exports import has_root_span, request_of_export
 from spanledger.sources.openai.client import AgentsApi, KeyRefusedError
-from spanledger.sources.openai.records import Due, Head, Item, Session
+from spanledger.sources.openai.records import Due, Head, Item, Session, Turn
 from spanledger.sources.openai.replies import content_of, field, head_of, item_of, subagent_of, turn_of
 
 Contents = dict[str, dict[str, str]]  # by item id
@@ -40,7 +40,7 @@ class Fetcher:
             for subagent in session.subagents:
                 own = api.every(api.sessions.subagents.turns.list, subagent_id=subagent.id, session_id=head.id)
                 turns |= {turn.id: turn_of(turn, subagent.id) for turn in own}
-            session.turns = list(turns.values())
+            session.turns = convert(to_builtins(list(turns.values())), list[Turn])  # checked before they are used
             for agent in dict.fromkeys(turn.subagent for turn in session.turns if turn.id not in due.items_read):
                 self._read_items(session, agent, due.items_read)
             # Checked here, so that a bad value costs this session alone.
