@@ -100,3 +100,48 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: '{{ $labels.job }} uses tokens of {{ $labels.gen_ai_request_model }}, and reports no cost for them'
+
+  # On the server's own /metrics.
+  - name: spanledger-server
+    rules:
+      - alert: SettlingHeldUp
+        expr: spanledger_ledger_settling_held_up == 1
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: '{{ $labels.instance }} cannot settle spans, so its figures stand still: see spanledger status'
+
+      - alert: SettlingBehind
+        expr: spanledger_ledger_unsettled_spans > 10000
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} has {{ printf "%.0f" $value }} spans that are not in its figures yet'
+
+      # A reason has no series before its first refusal. The counters outlive restarts, so on a server
+      # that Prometheus has only just found, what they hold may be old.
+      - alert: SpansRefused
+        expr: |
+          (
+            (spanledger_ledger_spans_refused_total unless spanledger_ledger_spans_refused_total offset 15m)
+            and ignoring (reason) spanledger_ledger_spans_accepted_total offset 15m
+          )
+          or increase(spanledger_ledger_spans_refused_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} refuses spans, whose cost is in no figure: {{ $labels.reason }}'
+
+      - alert: PriceTableFaulty
+        expr: spanledger_ledger_price_table_faulty == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} prices calls by an earlier prices.toml: see spanledger status'
+
+      # A slow reading is reused for five minutes at most.
+      - alert: LedgerMetricsStale
+        expr: time() - spanledger_ledger_read_timestamp_seconds > 600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} has not read its ledger for /metrics in over ten minutes'

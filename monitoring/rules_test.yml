@@ -107,3 +107,62 @@ tests:
         exp_alerts:
           - exp_labels: { job: app, gen_ai_request_model: unmetered, severity: warning }
             exp_annotations: { summary: "app uses tokens of unmetered, and reports no cost for them" }
+
+  - name: settling fails and falls behind on one server, and has a short burst on another
+    interval: 1m
+    input_series:
+      - { series: 'spanledger_ledger_settling_held_up{instance="stuck"}', values: 0x4 1x20 }
+      - { series: 'spanledger_ledger_settling_held_up{instance="busy"}', values: 0x6 1 0x20 }
+      - { series: 'spanledger_ledger_unsettled_spans{instance="stuck"}', values: 0x4 20000+1000x20 }
+      - { series: 'spanledger_ledger_unsettled_spans{instance="busy"}', values: 0x10 50000x5 300x10 }
+    alert_rule_test:
+      - alertname: SettlingHeldUp
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { instance: stuck, severity: page }
+            exp_annotations: { summary: "stuck cannot settle spans, so its figures stand still: see spanledger status" }
+      - { alertname: SettlingBehind, eval_time: 14m, exp_alerts: [] }
+      - alertname: SettlingBehind
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { instance: stuck, severity: warning }
+            exp_annotations: { summary: stuck has 30000 spans that are not in its figures yet }
+
+  - name: a first refusal and a further one are heard of, and those from before the first scrape are not
+    interval: 1m
+    input_series:
+      - { series: 'spanledger_ledger_spans_accepted_total{instance="a"}', values: 0+100x80 }
+      - { series: 'spanledger_ledger_spans_refused_total{instance="a", reason="known"}', values: 7x49 8x30 }
+      - { series: 'spanledger_ledger_spans_refused_total{instance="a", reason="new"}', values: _x20 1x60 }
+    alert_rule_test:
+      - { alertname: SpansRefused, eval_time: 5m, exp_alerts: [] }
+      - alertname: SpansRefused
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { instance: a, reason: new, severity: warning }
+            exp_annotations: { summary: "a refuses spans, whose cost is in no figure: new" }
+      - alertname: SpansRefused
+        eval_time: 52m
+        exp_alerts:
+          - exp_labels: { instance: a, reason: known, severity: warning }
+            exp_annotations: { summary: "a refuses spans, whose cost is in no figure: known" }
+      - { alertname: SpansRefused, eval_time: 70m, exp_alerts: [] }
+
+  - name: a faulty price table, and figures that stop being read
+    interval: 1m
+    input_series:
+      - { series: 'spanledger_ledger_price_table_faulty{instance="a"}', values: 0x9 1x30 }
+      - { series: 'spanledger_ledger_read_timestamp_seconds{instance="a"}', values: 0+60x10 600x30 }
+    alert_rule_test:
+      - { alertname: PriceTableFaulty, eval_time: 12m, exp_alerts: [] }
+      - alertname: PriceTableFaulty
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations: { summary: "a prices calls by an earlier prices.toml: see spanledger status" }
+      - { alertname: LedgerMetricsStale, eval_time: 20m, exp_alerts: [] }
+      - alertname: LedgerMetricsStale
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations: { summary: a has not read its ledger for /metrics in over ten minutes }
