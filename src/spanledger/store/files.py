@@ -15,7 +15,8 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "memory_limit": "512MB",
 }
 ISO_TIME = "'%Y-%m-%dT%H:%M:%S.%fZ'"
-_AS_PARQUET = "FORMAT parquet, COMPRESSION zstd"
+_IN_ORDER = "PRESERVE_ORDER true"  # else the threads' pieces of a long file may be shuffled
+_AS_PARQUET = f"FORMAT parquet, COMPRESSION zstd, {_IN_ORDER}"
 
 
 def identifier(name: str) -> str:
@@ -63,7 +64,7 @@ def query_as_file(
         cells = ", ".join(
             f"{_csv_cell(identifier(name), kind)} AS {identifier(name)}" for name, kind in columns.items()
         )
-        query, options = f"SELECT {cells} FROM ({query})", f"FORMAT csv, HEADER {header}"
+        query, options = f"SELECT {cells} FROM ({query})", f"FORMAT csv, HEADER {header}, {_IN_ORDER}"
     with TemporaryDirectory() as folder:
         target = Path(folder, "export")
         ((rows,),) = transaction.run(f"COPY ({query}) TO {quote(str(target))} ({options})", parameters)
