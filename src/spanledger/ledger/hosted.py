@@ -5,6 +5,7 @@ span around it. The best one is rewritten as plain spans, with one summed call f
 the application's span if there is one, and so take its task and labels. The other witnesses keep no usage.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -21,6 +22,8 @@ from spanledger.model.usage import Usage
 
 Booked = dict[tuple[str, int], Span]  # the rewritten calls and tools, by trace id and span id
 Models = dict[str | None, str]  # by subagent id; None is the main agent
+
+_BUILT_IN_TOOL = re.compile("sandbox.*|web_page|shell|computer_use")  # any fee for these is on OpenAI's bill
 
 
 def join_hosted(traces: list[Trace]) -> tuple[list[Trace], Booked]:
@@ -58,6 +61,8 @@ def complete_entries(entries: Iterable[Entry], booked: Booked) -> None:
             entry.response_id = span.response_id
             if span.tool == WEB_SEARCH:
                 entry.provider, entry.model = span.provider, span.model
+            elif span.response_id is not None and _BUILT_IN_TOOL.fullmatch(span.tool or ""):
+                entry.provider = span.provider
 
 
 def exported_models(traces: Iterable[Trace]) -> dict[str, Models]:
