@@ -13,7 +13,8 @@ from spanledger.reports.drift.agent import Finding, Invocations
 from spanledger.reports.drift.plan import chance_for, samples_of
 from spanledger.reports.drift.report import LEAST_INVOCATIONS
 from spanledger.settings.alerts import AlertSettings
-from spanledger.store.invocations import HOUR_US, Activity
+from spanledger.store.invocations import Activity
+from spanledger.store.query import HOUR_US
 
 AGENTS, HOURS = 24, 720
 MEAN, SPREAD = 3.0, 1.5

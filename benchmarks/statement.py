@@ -1,15 +1,19 @@
-"""The statement on a large ledger, and loading a large cost file. Needs the ledger that `benchmarks.ledger` leaves."""
+"""Cost files, statements, reconciling and exports on the large ledger that `benchmarks.ledger` leaves."""
 
 import argparse
+import json
 import random
 import shutil
 import subprocess
 import tempfile
 import time
-from decimal import Decimal
+from collections import defaultdict
+from decimal import ROUND_HALF_UP, Decimal
 from pathlib import Path
 
-from benchmarks.harness import SPANLEDGER, Results, median_seconds, spanledger_server
+from benchmarks.audit import post
+from benchmarks.harness import SPANLEDGER, Process, Results, median_seconds, spanledger_server
+from spanledger.store.billable import biller_of
 
 _ROWS = 1_000_000
 
@@ -44,6 +48,51 @@ def timed(*arguments: object) -> float:
     return time.perf_counter() - began
 
 
+def time_statement(server: Process, by: str, expected: dict[str, Decimal], results: Results, state: str = "") -> None:
+    path = f"/api/statement?month=2026-12&by={by}"
+    statement = server.get(path).json()
+    if any(Decimal(statement["lines"][line]) != amount for line, amount in expected.items()):
+        raise RuntimeError(f"the statement has {statement['lines']}, not {expected}")
+    if sum(Decimal(row["total"]) for row in statement["rows"]) != Decimal(statement["total"]):
+        raise RuntimeError(f"the rows by {by} do not add up")
+    took = median_seconds(lambda: server.get(path), 3)
+    results.add(f"Statement by {by}, {len(statement['rows']):,} rows{state}", 1000 * took, "ms", under=1000)
+
+
+def time_reconciling(server: Process, results: Results) -> Decimal:
+    """Books bills that are a dollar above the ledger for each day and model. Returns their sum."""
+    days = defaultdict(lambda: defaultdict(list))
+    total = Decimal(0)
+    for row in server.get("/api/report?by=day,provider,model&since=2026-12&until=2027-01").json()["rows"]:
+        if row["model"]:
+            total += (usd := Decimal(row["cost_usd"]) + 1)
+            charge = {"item": "tokens", "usd": str(usd), "model": row["model"]}
+            days[biller_of(row["provider"])][row["day"]].append(charge)
+    bills = [
+        {
+            "coverage": {"provider": provider},
+            "source": "made up",
+            "days": [{"day": day, "charges": charges} for day, charges in own.items()],
+        }
+        for provider, own in days.items()
+    ]
+    body = json.dumps({"bills": bills, "book": True}).encode()
+    took = median_seconds(lambda: post(server, "/api/reconcile", body), 3)
+    results.add(f"Reconciling and booking a month of {len(bills)} providers", 1000 * took, "ms", under=1000)
+    return total
+
+
+def time_exports(data: Path, folder: Path, results: Results) -> None:
+    """As commands, from a cold start."""
+    for name, arguments in {
+        "the statement by customer as CSV": "statement --month 2026-12 --by customer --format csv",
+        "all entries as FOCUS": "entries --format focus",
+        "a day's entries as CSV": "entries --since 2026-12-15 --until 2026-12-16 --format csv",
+        "all entries as Parquet": "entries --format parquet",
+    }.items():
+        results.add(f"Export of {name}", timed("export", *arguments.split(), "-o", folder / "out", "--data", data), "s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir(), "spanledger-benchmarks"))
@@ -58,15 +107,11 @@ def main() -> None:
         }
         results.add(f"A cost file of {_ROWS:,} rows", seconds["platform"], "s", under=10)
         with spanledger_server(data) as server:
-            for by, target in (("agent", 1000), ("workflow", 1000), ("service", 1000), ("customer", None)):
-                path = f"/api/statement?month=2026-12&by={by}"
-                statement = server.get(path).json()
-                if any(Decimal(statement["lines"][line]) != amount for line, amount in expected.items()):
-                    raise RuntimeError(f"the statement has {statement['lines']}, not {expected}")
-                if sum(Decimal(row["total"]) for row in statement["rows"]) != Decimal(statement["total"]):
-                    raise RuntimeError(f"the rows by {by} do not add up")
-                took = median_seconds(lambda path=path: server.get(path), 5 if target else 1)
-                results.add(f"Statement by {by}, {len(statement['rows']):,} rows", 1000 * took, "ms", under=target)
+            for by in ("agent", "workflow", "service", "customer"):
+                time_statement(server, by, expected, results)
+            billed = time_reconciling(server, results).quantize(Decimal("0.01"), ROUND_HALF_UP)
+            time_statement(server, "agent", expected | {"inference": billed}, results, ", with the bills booked")
+        time_exports(data, folder, results)
     results.exit()
 
 

@@ -14,7 +14,8 @@ from spanledger.reports.compare import report
 from spanledger.reports.compare.intervals import difference_bounds, quotient_bounds, ratio
 from spanledger.reports.compare.other_model import OtherModelQuery, at_other_model
 from spanledger.reports.compare.report import CompareQuery, compare
-from spanledger.store.tasks import task_costs
+from spanledger.store.query import aggregate
+from spanledger.store.tasks import count_tasks
 from tests.support import NOON, chat, run, run_json, send, span
 from tests.traffic import invocation, stretch
 
@@ -65,12 +66,13 @@ def test_a_task_gathers_its_retries_and_subagents_as_in_the_statement(books):
     send(books, root, *invocation(1, version="1", task="B", outcome="failure", parent=root))
     send(books, *invocation(1, name="helper", parent=root), *invocation(1, version="1"))
     with books.reading() as transaction:
-        stated = task_costs(transaction, Selection())[()]
+        stated = count_tasks(transaction, Selection())[()]
+        [(cost,)] = aggregate(transaction, Selection(), [], ["cost_usd"])
     send(books, *many(3, version="2"))
     result, rows = compared(books, "version", "1", "2", where=["agent=recon-agent"])
-    assert result.before.tasks == stated.counts.tasks == 3
-    assert rows["cost_per_task"].before.value == stated.per_task_usd == Decimal("0.03")
-    assert rows["cost_per_successful_task"].before.value == stated.per_successful_task_usd == Decimal("0.09")
+    assert result.before.tasks == stated.tasks == 3
+    assert rows["cost_per_task"].before.value == stated.per_task(cost) == Decimal("0.03")
+    assert rows["cost_per_successful_task"].before.value == stated.per_successful_task(cost) == Decimal("0.09")
     assert rows["cost"].before.value == Decimal("0.0125")
     assert (rows["success_rate"].before.value, rows["success_rate"].after) == (0.5, None)
     assert rows["handover_rate"].before.value == 0.3333

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import threading
@@ -8,7 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from spanledger.ledger import settler
 from spanledger.model.errors import UnavailableError
 from spanledger.server import metrics
-from tests.support import agent, chat, program, report, request, send, span
+from spanledger.store import costliest
+from tests.support import ROOT, agent, chat, program, report, request, send, span
 
 
 @pytest.fixture(autouse=True)
@@ -76,7 +78,9 @@ def test_unknown_is_not_zero_and_savings_are_shown(books):
     assert (seen.total("response_cache_hits"), seen.total("response_cache_saved_usd")) == (1, 0.25)
 
 
-def test_series_are_bounded_and_still_add_up(books, monkeypatch):
+@pytest.mark.parametrize("many", [10, 5000])
+def test_series_are_bounded_and_still_add_up(books, monkeypatch, many):
+    monkeypatch.setattr(costliest, "MANY", many)
     monkeypatch.setattr(metrics, "MOST_GROUPS", 5)
     monkeypatch.setattr(metrics, "MOST_MODELS", 3)
     models = ["claude-haiku-4-5", "gpt-5.4"] * 20 + [f"house-{n}" for n in range(20)]
@@ -88,6 +92,12 @@ def test_series_are_bounded_and_still_add_up(books, monkeypatch):
     assert seen.by("calls", "model") == {"claude-haiku-4-5": 20, "gpt-5.4": 20, "house-0": 1, metrics.OTHER: 19}
     assert seen.total("cost_usd") == pytest.approx(float(total.cost_usd))
     assert (seen.total("input_tokens"), seen.total("unpriced_calls")) == (total.input_tokens, 20)
+
+
+def test_the_alert_rules_use_only_metrics_that_exist(books):
+    used = set(re.findall(rf"{metrics.PREFIX}\w+", (ROOT / "monitoring/rules.yml").read_text()))
+    assert used
+    assert used <= set(re.findall(r"# TYPE (\S+)", metrics.exposition(books).decode()))
 
 
 def test_names_stay_text(books):

@@ -1,9 +1,10 @@
+import random
 from decimal import Decimal
 
 import pytest
 
 from spanledger.model.selection import Condition, Selection
-from spanledger.store.tasks import TaskCounts, count_tasks, task_costs
+from spanledger.store.tasks import TaskCounts, count_tasks
 from tests.support import agent, chat, send, span
 
 CALL = Decimal("0.01075")
@@ -28,14 +29,13 @@ def test_a_task_gathers_its_retries_and_failures(books):
     run_of(books, "b", task("T1", "success"), trace=2, after=60)
     run_of(books, "a", task("T2", "failure"), trace=3)
     run_of(books, "a", {}, trace=4)
-    with books.reading() as transaction:
-        costs = task_costs(transaction, Selection(), ["agent"])
-    assert {group: cost.counts for group, cost in costs.items()} == {
+    found = counts(books, ["agent"])
+    assert found == {
         (): TaskCounts(3, 1, 1),
         ("a",): TaskCounts(3, 1, 1),
         ("b",): TaskCounts(1, 1, 0),
     }
-    assert (costs[()].per_successful_task_usd, costs["a",].per_task_usd) == (4 * CALL, CALL)
+    assert (found[()].per_successful_task(4 * CALL), found["a",].per_task(3 * CALL)) == (4 * CALL, CALL)
     assert counts(books, conditions=(Condition("agent", ("a",)),)) == {(): TaskCounts(3, 1, 1)}
     assert counts(books, ["day"])["2026-12-15",] == TaskCounts(3, 1, 1)
 
@@ -56,9 +56,29 @@ def test_one_run_can_hold_several_tasks(books):
 def test_no_entries_and_no_price_are_not_a_cost_of_zero(books):
     assert counts(books, ["agent"]) == {(): TaskCounts()}
     send(books, chat("no-such-model"))
-    with books.reading() as transaction:
-        cost = task_costs(transaction, Selection())[()]
-    assert (cost.counts.tasks, cost.per_task_usd, cost.calls_left_out) == (1, None, 1)
+    found = counts(books)[()]
+    assert (found.tasks, found.per_task(None), found.per_successful_task(CALL)) == (1, None, None)
+
+
+@pytest.mark.parametrize("customers", [5, 500])
+@pytest.mark.parametrize("share_named", [0, 0.5, 1])
+def test_counts_by_a_label_are_those_of_a_plain_count(books, customers, share_named):
+    dice, spans, outcomes, tasks = random.Random(1), [], {}, {}
+    for run in range(1, 200):
+        name = f"T{dice.randrange(60)}" if dice.random() < share_named else None
+        outcome, customer = dice.choice(["success", "failure", None]), dice.choice([None, *range(customers)])
+        label, own = {"com.acme.label.customer": f"C{customer}" if customer else None}, dice.choice("ab")
+        spans.append(agent(own, task(name, outcome) | label, trace=run, after=run))
+        outcomes[name or run] = outcome or outcomes.get(name or run)
+        if own == "a":
+            for group in (), tuple(label.values()):
+                tasks.setdefault(group, set()).add(name or run)
+    send(books, *spans)
+    ends = {group: [outcomes[each] for each in own] for group, own in tasks.items()}
+    assert counts(books, ["label.customer"], conditions=(Condition("agent", ("a",)),)) == {
+        group: TaskCounts(len(own), own.count("success"), own.count("failure")) for group, own in ends.items()
+    }
+    assert (len(tasks) > 64) == (customers == 500)
 
 
 @pytest.mark.parametrize("agents", [63, 64])

@@ -8,7 +8,6 @@ from msgspec.structs import asdict
 
 from spanledger.books import Books
 from spanledger.ledger.intake import REJECTED
-from spanledger.model.entry import Kind
 from spanledger.model.errors import BadInputError
 from spanledger.model.periods import PERIODS, from_us
 from spanledger.model.selection import Selection
@@ -17,13 +16,9 @@ from spanledger.reports.filters import Filter, dimension, select, split_names
 from spanledger.reports.totals import MEASURED, Totals, add_up, totals_of
 from spanledger.store.costliest import costliest_groups
 from spanledger.store.database import Transaction
-from spanledger.store.query import UNPRICED, aggregate
+from spanledger.store.query import EVENTS, UNPRICED, aggregate
 
-REPORTED_KINDS: tuple[Kind, ...] = ("call", "failed", "gateway_hit", "tool", "cache_hit", "cache_miss", "gap", "cycle")
-_EVENTS = (
-    *("calls", "failed_calls", "gateway_cache_hits", "tool_calls"),
-    *("response_cache_hits", "response_cache_misses", "possible_gaps", "parent_cycles"),
-)  # the counts of those kinds
+REPORTED_KINDS = tuple(EVENTS)
 _MOST_UNPRICED = 50
 
 
@@ -61,7 +56,8 @@ def build_report(books: Books, query: ReportQuery) -> Report:
     with books.reading() as transaction:
         selection = select(transaction, books.settings, query)
         by = [dimension(transaction, name, "by") for name in names]
-        rows = costliest_groups(transaction, selection, by, MEASURED, query.limit and query.limit + 1, _EVENTS)
+        one_more = query.limit and query.limit + 1
+        rows = costliest_groups(transaction, selection, by, MEASURED, one_more, list(EVENTS.values()))
         more_rows = query.limit is not None and len(rows) > query.limit
         total = add_up(aggregate(transaction, selection, [], MEASURED) if more_rows else rows)
         unpriced = unpriced_models(transaction, selection) if total.unpriced_calls else []

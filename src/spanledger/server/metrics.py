@@ -21,8 +21,9 @@ from spanledger.books import Books
 from spanledger.ledger import intake
 from spanledger.model.errors import UnavailableError
 from spanledger.model.selection import Selection
+from spanledger.store.costliest import costliest_groups
 from spanledger.store.database import Transaction
-from spanledger.store.query import aggregate
+from spanledger.store.query import COUNTED
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -57,6 +58,7 @@ _FIGURES = {
     "response_cache_saved_usd": "What response caches and gateways' caches saved, in US dollars.",
 }
 _MEASURES = (*_FIGURES, "priced_entries")
+_COUNTS = [name for name in _MEASURES if name in COUNTED]
 _TALLIES = (
     (intake.REJECTED, "spans_refused", "reason", "Spans that could not be kept."),
     (intake.REPAIRED, "spans_repaired", "reason", "Spans that were kept without a bad field."),
@@ -127,7 +129,7 @@ def _read_groups(transaction: Transaction) -> Groups:
     groups: Groups = {}
     for labels, most in (LABELS, MOST_GROUPS), (LABELS[:2], MOST_MODELS), ((), 1):
         width = len(labels)
-        rows = aggregate(transaction, Selection(), labels, _MEASURES, costliest=most + 1, having=_MEASURES)
+        rows = costliest_groups(transaction, Selection(), labels, _MEASURES, most + 1, _COUNTS)
         shown: Groups = {}
         for names, figures in groups.items():
             _add(shown, names[:width], figures)

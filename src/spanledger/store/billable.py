@@ -4,25 +4,21 @@ from collections.abc import Iterator
 from datetime import UTC, date, timedelta
 from decimal import Decimal
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from msgspec import json
 
 from spanledger.model.bill import TOKEN_KINDS, TokenKind
 from spanledger.model.model_names import bare_model
 from spanledger.model.money import ZERO
-from spanledger.model.periods import EPOCH, midnight, to_us
+from spanledger.model.periods import EPOCH, days_from, midnight, to_us
 from spanledger.model.selection import Condition, Selection
 from spanledger.prices import RateCard, provider_name
 from spanledger.prices.providers import catalogue_id
 from spanledger.prices.tiers import tier_name
 from spanledger.store.database import Transaction
 from spanledger.store.entries import read_rates
-from spanledger.store.query import MEASURES, where
-
-_DAY_US = 86400 * 10**6
-# A hosted agent's tool uses have their item's id and no provider. The built-in ones are on OpenAI's bill.
-_PROVIDER = """CASE WHEN kind = 'tool' AND response_id IS NOT NULL
-    AND (tool LIKE 'sandbox%' OR tool IN ('web_page', 'shell', 'computer_use')) THEN 'openai' ELSE provider END"""
+from spanledger.store.query import DAY_US, MEASURES, where
 
 
 class Billable(NamedTuple):
@@ -39,6 +35,10 @@ class Billable(NamedTuple):
     fee_usd: Decimal
 
 
+# A statement asks for the same days twice for each booked bill, and a transaction sees one state of the entries.
+_READ: WeakKeyDictionary[Transaction, dict[tuple[Condition, ...], dict[date, list[Billable]]]] = WeakKeyDictionary()
+
+
 def biller_of(provider: str) -> str:
     """A cloud sends one bill for all its ways of serving models."""
     return catalogue_id(provider_name(provider))
@@ -46,11 +46,22 @@ def biller_of(provider: str) -> str:
 
 def billables(
     transaction: Transaction, first: date, last: date, conditions: tuple[Condition, ...] = ()
-) -> Iterator[Billable]:
-    since_us, until_us = to_us(midnight(first, UTC)), to_us(midnight(last, UTC)) + _DAY_US
+) -> list[Billable]:
+    """Each day is read once in a transaction, so this is not for one that changes entries."""
+    known, days = _READ.setdefault(transaction, {}).setdefault(conditions, {}), days_from(first, last)
+    if missing := [day for day in days if day not in known]:
+        found: dict[date, list[Billable]] = {day: [] for day in days_from(missing[0], missing[-1])}
+        for group in _read(transaction, missing[0], missing[-1], conditions):
+            found[group.day].append(group)
+        known.update(found)
+    return [group for day in days for group in known[day]]
+
+
+def _read(transaction: Transaction, first: date, last: date, conditions: tuple[Condition, ...]) -> Iterator[Billable]:
+    since_us, until_us = to_us(midnight(first, UTC)), to_us(midnight(last, UTC)) + DAY_US
     condition, parameters = where(Selection(since_us, until_us, conditions))
     rows = transaction.run(
-        f"""SELECT time_us // {_DAY_US}, {_PROVIDER}, model, tier, rate_id, kind = 'tool', cost_usd IS NOT NULL,
+        f"""SELECT time_us // {DAY_US}, provider, model, tier, rate_id, kind = 'tool', cost_usd IS NOT NULL,
             count(*), {MEASURES["unknown_usage_calls"]}, sum(cost_usd), sum(web_searches), sum(file_searches),
             sum(input_tokens), sum(cache_read_tokens), sum(cache_write_tokens), sum(cache_write_1h_tokens),
             sum(output_tokens)

@@ -1,16 +1,16 @@
 """The costliest few of very many groups."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
-from uuid import UUID
 
-from spanledger.model.keys import LABEL_PREFIX
+from spanledger.model.periods import PERIODS
 from spanledger.model.selection import Selection
-from spanledger.store.database import Transaction, quote
-from spanledger.store.query import aggregate, column
+from spanledger.store.database import Transaction
+from spanledger.store.query import COUNTED, aggregate, among, has_more_groups
 
-_MANY_VALUED = ("run", "task", "user", "conversation", LABEL_PREFIX)
-_MOST_NAMED = 5000
+MANY = 5000  # values of one dimension
+_RANKED = "(cost_usd IS NOT NULL OR input_tokens IS NOT NULL)"
 
 
 def costliest_groups(
@@ -21,19 +21,17 @@ def costliest_groups(
     count: int | None,
     having: Sequence[str],
 ) -> list[tuple[Any, ...]]:
-    """What `aggregate` gives. Ranking on cost alone, then measuring only the winners, is up to three times faster."""
-    only = "true"
-    many = next((name for name in by if name.startswith(_MANY_VALUED)), None)
-    if many and count and count <= _MOST_NAMED:
-        ranks = "(cost_usd IS NOT NULL OR input_tokens IS NOT NULL)"
-        names = [row[by.index(many)] for row in aggregate(transaction, selection, by, [], costliest=count, only=ranks)]
-        if len(names) == count and all(name is None or name.isprintable() for name in names):
-            only = among(many, list(dict.fromkeys(names)))
+    """What `aggregate` gives, where `having` are counts that between them cover every entry with a cost or tokens.
+
+    Many groups with all their measures would spill to disk. So they are ranked first, and only the winners measured.
+    """
+    period, only = Selection(selection.since_us, selection.until_us), "true"
+    dimensions = [name for name in by if name not in PERIODS] if count and count <= MANY else []
+    if many := [name for name in dimensions if has_more_groups(transaction, period, [name], MANY)]:
+        rank = partial(aggregate, transaction, selection, by, [], costliest=count)
+        # Entries with neither cost nor tokens matter only among few groups, such as a filter may leave.
+        winners = [] if selection.conditions else rank(only=_RANKED)
+        if len(winners) != count:
+            winners = rank(only=f"({' OR '.join(COUNTED[name] for name in having)})")
+        only = " AND ".join(among(name, {row[by.index(name)] for row in winners}) for name in many)
     return aggregate(transaction, selection, by, measures, costliest=count, only=only, having=having)
-
-
-def among(dimension: str, names: Sequence[str | None]) -> str:
-    """A condition on entries that, unlike a filter's chain of alternatives, stays fast for thousands of names."""
-    values = [quote(str(UUID(name)) if dimension == "run" else name) for name in names if name is not None]
-    tests = [f"{column(dimension)} IN ({', '.join(values)})"] * bool(values)
-    return f"({' OR '.join(tests + [f'{column(dimension)} IS NULL'] * (None in names))})"

@@ -9,9 +9,9 @@ from spanledger.model.usage import Usage
 from spanledger.store.database import Parameters, Transaction
 from spanledger.store.entries import COLUMN_TYPES, TRACE_HEX
 from spanledger.store.files import ISO_TIME, identifier
-from spanledger.store.query import where
+from spanledger.store.query import HOUR_US, where
 
-MONEY = "DECIMAL(38, 12)"
+MONEY, MOST_MONEY_DIGITS = "DECIMAL(38, 12)", 38 - 12
 _NAMES = "service environment workflow agent agent_version prompt prompt_version task outcome user conversation"
 _CALL = "tool data_source provider model tier response_id"
 
@@ -48,17 +48,19 @@ def entries_query(
         yield f"SELECT {columns} FROM {table} AS chosen ORDER BY time_us, chosen.span_id", needed
 
 
-def count_entries(transaction: Transaction, selection: Selection) -> int:
-    condition, parameters = where(selection)
-    return int(transaction.run(f"SELECT count(*) FROM entries WHERE {condition}", parameters)[0][0])
-
-
 def end_of_page(transaction: Transaction, selection: Selection, rows: int) -> int | None:
     """A time that about so many entries precede, and at least one. None if there are no more than that."""
     condition, parameters = where(selection)
-    first = f"SELECT time_us FROM entries WHERE {condition} ORDER BY time_us LIMIT {int(rows) + 1}"
-    count, start, end = transaction.run(f"SELECT count(*), min(time_us), max(time_us) FROM ({first})", parameters)[0]
-    return None if count <= rows else int(max(end, start + 1))
+    chosen, hour = f"FROM entries WHERE {condition}", f"time_us // {HOUR_US}"
+    # Only the hour in which the page ends is sorted.
+    hours = transaction.run(f"SELECT {hour}, count(*), min(time_us) {chosen} GROUP BY 1 ORDER BY 1", parameters)
+    for _, count, start in hours:
+        if rows < count:
+            within = f"time_us >= {start} AND time_us < {start + HOUR_US}"
+            query = f"SELECT time_us {chosen} AND {within} ORDER BY time_us LIMIT 1 OFFSET {int(rows)}"
+            return int(max(transaction.run(query, parameters)[0][0], hours[0][2] + 1))
+        rows -= count
+    return None
 
 
 def summed_charges(transaction: Transaction, selection: Selection, thresholds: Sequence[int]) -> list[tuple[Any, ...]]:

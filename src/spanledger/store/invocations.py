@@ -9,11 +9,10 @@ from msgspec.structs import replace
 from spanledger.model.periods import Period
 from spanledger.model.selection import Selection
 from spanledger.store.database import Transaction
-from spanledger.store.query import column, grouping, where
+from spanledger.store.query import HOUR_US, column, grouping, where
 
 Parameters = dict[str, object]
 
-HOUR_US = 3600 * 10**6
 LONGEST_US = 24 * HOUR_US  # how far past the end of a period the rest of an invocation is sought
 NANO = 10**9  # costs leave here as whole billionths of a dollar, which arrays can hold exactly
 QUANTILES = (0.5, 0.9, 0.99)

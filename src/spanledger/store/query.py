@@ -1,15 +1,21 @@
 """The one query over entries, with its grouping and its measures as parameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Any
 
+from msgspec import json
+
+from spanledger.model.entry import Kind
 from spanledger.model.keys import LABEL_PREFIX
 from spanledger.model.periods import PERIODS, from_us, offset_changes, parse_moment, period_around, to_us
 from spanledger.model.selection import DIMENSIONS, Condition, Selection
 from spanledger.store.database import Transaction, quote
 
-_HOUR_US, _DAY_US = 3600 * 10**6, 86400 * 10**6
+Grouping = tuple[str, Callable[[Any], str] | None]  # the SQL, and what names a group whose value is not text yet
+
+HOUR_US, DAY_US = 3600 * 10**6, 86400 * 10**6
+RATE_SLOT_US = HOUR_US // 4  # no rate holds for less
 _COLUMNS = {name: f'"{name}"' for name in DIMENSIONS} | {
     "version": "agent_version",
     "run": "trace_id",
@@ -17,35 +23,46 @@ _COLUMNS = {name: f'"{name}"' for name in DIMENSIONS} | {
 }
 
 _HAS_USAGE = "(input_tokens IS NOT NULL OR output_tokens IS NOT NULL)"
+_UNKNOWN_USAGE = f"kind = 'call' AND NOT {_HAS_USAGE}"
+PRICED = "cost_usd IS NOT NULL"
 UNPRICED = f"cost_usd IS NULL AND {_HAS_USAGE}"
+LEFT_OUT = f"({UNPRICED} OR {_UNKNOWN_USAGE})"  # of the cost
 
-# Every measure adds up across groups.
-MEASURES = {
-    "calls": "count_if(kind = 'call')",
+# The kinds of entry that a report is about, each with the measure that counts it.
+EVENTS: dict[Kind, str] = {
+    "call": "calls",
+    "failed": "failed_calls",
+    "gateway_hit": "gateway_cache_hits",
+    "tool": "tool_calls",
+    "cache_hit": "response_cache_hits",
+    "cache_miss": "response_cache_misses",
+    "gap": "possible_gaps",
+    "cycle": "parent_cycles",
+}
+# The measures that count entries, each with its condition.
+COUNTED = {name: f"kind = '{kind}'" for kind, name in EVENTS.items()} | {
+    "unknown_usage_calls": _UNKNOWN_USAGE,
+    "unpriced_calls": UNPRICED,
+    "priced_entries": PRICED,
+    "lower_bound_calls": "lower_bound",
+    "sampled_calls": "sampled AND kind = 'call'",
+    "retrievals": "kind = 'retrieval'",
+    "invocations": "kind = 'agent' AND agent IS NOT NULL",
+}
+
+# Every measure adds up across groups. Without the cast a count has 128 bits, and is slow to reach Python.
+MEASURES = {name: f"count_if({condition})::BIGINT" for name, condition in COUNTED.items()} | {
+    "entries": "count(*)",
     "input_tokens": "sum(input_tokens)",
     "cache_read_tokens": "sum(cache_read_tokens)",
     "cache_write_tokens": "sum(cache_write_tokens)",
     "output_tokens": "sum(output_tokens)",
     "reasoning_tokens": "sum(reasoning_tokens)",
-    "tool_calls": "count_if(kind = 'tool')",
-    "failed_calls": "count_if(kind = 'failed')",
-    "unknown_usage_calls": f"count_if(kind = 'call' AND NOT {_HAS_USAGE})",
-    "unpriced_calls": f"count_if({UNPRICED})",
     "cost_usd": "sum(cost_usd)",
-    "priced_entries": "count(cost_usd)",
-    "lower_bound_calls": "count_if(lower_bound)",
     "stated_cost_calls": "count(cost_usd) - count(rate_id)",
     "stated_cost_usd": "sum(stated_usd)",
     "prompt_cache_saved_usd": "sum(cache_saved_usd)",
-    "gateway_cache_hits": "count_if(kind = 'gateway_hit')",
-    "response_cache_hits": "count_if(kind = 'cache_hit')",
-    "response_cache_misses": "count_if(kind = 'cache_miss')",
     "response_cache_saved_usd": "sum(saved_usd)",
-    "sampled_calls": "count_if(sampled AND kind = 'call')",
-    "possible_gaps": "count_if(kind = 'gap')",
-    "parent_cycles": "count_if(kind = 'cycle')",
-    "retrievals": "count_if(kind = 'retrieval')",
-    "invocations": "count_if(kind = 'agent' AND agent IS NOT NULL)",
 }
 
 
@@ -76,7 +93,19 @@ def aggregate(
         if costliest is not None:
             sql += f" ORDER BY sum(cost_usd) DESC NULLS LAST, sum(input_tokens) DESC NULLS LAST, {positions}"
             sql += f" LIMIT {int(costliest)}"
-    rows = transaction.run(sql, parameters)
+    return named(transaction.run(sql, parameters), groupings)
+
+
+def has_more_groups(transaction: Transaction, selection: Selection, by: Sequence[str], than: int) -> bool:
+    """The scan stops as soon as it has."""
+    condition, parameters = where(selection)
+    keys = ", ".join(f"{grouping(transaction, selection, name)[0]} AS key{number}" for number, name in enumerate(by))
+    groups = f"SELECT DISTINCT {keys} FROM entries WHERE {condition} LIMIT {than + 1}"
+    return bool(transaction.run(f"SELECT count(*) FROM ({groups})", parameters)[0][0] > than)
+
+
+def named(rows: list[tuple[Any, ...]], groupings: Sequence[Grouping]) -> list[tuple[Any, ...]]:
+    """Rows that start with the groupings' values, with those as text."""
     for position, (_, name_of) in enumerate(groupings):
         if name_of is not None:
             names = {key: name_of(key) for key in {row[position] for row in rows}}
@@ -95,42 +124,60 @@ def where(selection: Selection) -> tuple[str, dict[str, object]]:
     if selection.kinds:
         clauses.append(f"kind IN ({', '.join(map(quote, selection.kinds))})")
     for condition in selection.conditions:
-        matches = " OR ".join(_match(condition, value, selection.zone, parameters) for value in condition.values)
+        matches = " OR ".join(_alternatives(condition, selection.zone, parameters))
         clauses.append(f"({matches}) IS NOT TRUE" if condition.negated else f"({matches})")
     return " AND ".join(clauses), parameters
 
 
-def _match(condition: Condition, value: str | None, zone: tzinfo, parameters: dict[str, object]) -> str:
+def _alternatives(condition: Condition, zone: tzinfo, parameters: dict[str, object]) -> Iterator[str]:
     name = condition.dimension
     if name in PERIODS:
-        start, end = period_around(parse_moment(value or "", zone, name), name, zone)
-        return f"time_us >= {to_us(start)} AND time_us < {to_us(end)}"
-    if value is None:
-        return f"{column(name)} IS NULL"
-    parameter = f"value{len(parameters)}"
-    parameters[parameter] = value
-    if name == "task":
-        return f"task = ${parameter} OR task IS NULL AND trace_id = TRY_CAST(${parameter} AS UUID)"
-    return f"trace_id = TRY_CAST(${parameter} AS UUID)" if name == "run" else f"{column(name)} = ${parameter}"
+        for value in condition.values:
+            start, end = period_around(parse_moment(value or "", zone, name), name, zone)
+            yield f"time_us >= {to_us(start)} AND time_us < {to_us(end)}"
+        return
+    if None in condition.values:
+        yield f"{column(name)} IS NULL"
+    values = (value for value in condition.values if value is not None)
+    if given := {f"value{number}": value for number, value in enumerate(values, len(parameters))}:
+        parameters.update(given)
+        # One list, because each comparison in a chain would read the column again.
+        texts = ", ".join(f"${parameter}" for parameter in given)
+        is_run = f"trace_id IN ({', '.join(f'TRY_CAST(${parameter} AS UUID)' for parameter in given)})"
+        if name == "task":
+            yield f"task IN ({texts}) OR task IS NULL AND {is_run}"
+        else:
+            yield is_run if name == "run" else f"{column(name)} IN ({texts})"
+
+
+def among(dimension: str, names: Collection[str | None]) -> str:
+    """A condition on entries, for any number of names that the ledger gave."""
+    known = listed([name for name in names if name is not None], "UUID" if dimension == "run" else "VARCHAR")
+    return f"({column(dimension)} IN {known}{f' OR {column(dimension)} IS NULL' if None in names else ''})"
+
+
+def listed(values: Collection[str], kind: str = "VARCHAR") -> str:
+    """For the right of an IN. As one string, a long list is quick to parse."""
+    return f"""(SELECT unnest(from_json({quote(json.encode(list(values)).decode())}, '["{kind}"]')))"""
 
 
 def column(dimension: str) -> str:
-    if dimension.startswith(LABEL_PREFIX):
-        return f"labels[{quote(dimension.removeprefix(LABEL_PREFIX))}]"
+    if dimension.startswith(LABEL_PREFIX):  # `labels[name]` takes nearly twice as long
+        name = quote(dimension.removeprefix(LABEL_PREFIX))
+        return f"map_values(labels)[list_position(map_keys(labels), {name})]"
     return _COLUMNS[dimension]
 
 
-def grouping(transaction: Transaction, selection: Selection, name: str) -> tuple[str, Callable[[Any], str] | None]:
-    """The SQL to group by, and the function that names a group where its value is not text yet."""
+def grouping(transaction: Transaction, selection: Selection, name: str) -> Grouping:
     if name not in PERIODS:
         return column(name), (lambda trace_id: str(trace_id.hex)) if name == "run" else None
     zone, offset = selection.zone, _offset(transaction, selection)
     if name == "hour":
         # By the moment at which it starts, so that the hour which a clock change repeats is two rows.
-        start = f"time_us - (time_us + {offset} + {_DAY_US}) % {_HOUR_US}"
+        start = f"time_us - (time_us + {offset} + {DAY_US}) % {HOUR_US}"
         return start, lambda time_us: from_us(time_us, zone).isoformat(timespec="minutes")
     # A day is added and taken off again, because division rounds toward zero and a local time may precede 1970.
-    day = f"((time_us + {offset} + {_DAY_US}) // {_DAY_US} - 1)::INTEGER"
+    day = f"((time_us + {offset} + {DAY_US}) // {DAY_US} - 1)::INTEGER"
     if name == "month":
         return f"date_trunc('month', DATE '1970-01-01' + {day})", lambda month: str(month.isoformat()[:7])
     return day if name == "day" else f"({day} + 3) // 7 * 7 - 3", _date_of_day

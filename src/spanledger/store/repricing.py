@@ -7,11 +7,10 @@ from spanledger.model.entry import Entry
 from spanledger.model.selection import Selection
 from spanledger.store.database import Transaction
 from spanledger.store.entries import read_entries
-from spanledger.store.query import where
+from spanledger.store.query import RATE_SLOT_US, where
 
 _PRICED_BY = "provider, model, tier, tool, rate_id"
 _PRICEABLE = "kind IN ('call', 'failed', 'tool')"
-_SLOT_US = 15 * 60 * 10**6  # no rate holds for less
 
 
 class RateUse(NamedTuple):
@@ -30,7 +29,7 @@ class RateUse(NamedTuple):
 def rate_uses(transaction: Transaction, selection: Selection) -> Iterator[RateUse]:
     condition, parameters = where(selection)
     query = f"""SELECT hash({_PRICED_BY}), {_PRICED_BY}, min(time_us), max(time_us) FROM entries
-        WHERE {condition} AND {_PRICEABLE} GROUP BY {_PRICED_BY}, time_us // {_SLOT_US}"""
+        WHERE {condition} AND {_PRICEABLE} GROUP BY {_PRICED_BY}, time_us // {RATE_SLOT_US}"""
     for rows in transaction.stream(query, parameters):
         yield from map(RateUse._make, rows)
 

@@ -3,12 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
-from msgspec import json
-
 from spanledger.model.selection import Selection
-from spanledger.store.database import Transaction, quote
+from spanledger.store.database import Transaction
 from spanledger.store.entries import TRACE_HEX
-from spanledger.store.query import aggregate, where
+from spanledger.store.query import aggregate, among, listed, where
 
 
 def aggregate_among(
@@ -22,7 +20,7 @@ def aggregate_among(
     """As `aggregate` by the dimension and then `by`, for any number of its values."""
     if not values:
         return []
-    only = f"task IN {_listed(values)}" if dimension == "task" else f"trace_id IN {_listed(values, 'UUID')}"
+    only = f"task IN {listed(values)}" if dimension == "task" else among("run", values)  # a run is no task here
     return aggregate(transaction, selection, [dimension, *by], measures, only=only)
 
 
@@ -31,7 +29,7 @@ def traces_of_records(transaction: Transaction, selection: Selection, record_ids
         return {}
     condition, parameters = where(selection)
     named = f"SELECT unnest(record_ids) AS id, trace_id FROM entries WHERE {condition} AND record_ids IS NOT NULL"
-    query = f"SELECT id, min({TRACE_HEX}) FROM ({named}) WHERE id IN {_listed(record_ids)} GROUP BY id"
+    query = f"SELECT id, min({TRACE_HEX}) FROM ({named}) WHERE id IN {listed(record_ids)} GROUP BY id"
     return dict(transaction.run(query, parameters))
 
 
@@ -44,7 +42,3 @@ def escalated_runs(transaction: Transaction, selection: Selection) -> dict[str, 
     query = f"""SELECT {TRACE_HEX}, list(DISTINCT task) FILTER (task IS NOT NULL) FROM entries
         WHERE {condition} AND trace_id IN ({runs}) GROUP BY trace_id"""
     return {trace: tasks or [] for trace, tasks in transaction.run(query, parameters)}
-
-
-def _listed(values: Collection[str], kind: str = "VARCHAR") -> str:
-    return f"""(SELECT unnest(from_json({quote(json.encode(list(values)).decode())}, '["{kind}"]')))"""

@@ -7,9 +7,8 @@ from msgspec import Struct
 
 from spanledger.model.periods import from_us, to_us
 from spanledger.model.selection import Selection
-from spanledger.store.costliest import among
 from spanledger.store.database import Transaction
-from spanledger.store.query import where
+from spanledger.store.query import among, where
 
 
 class Outline(Struct):

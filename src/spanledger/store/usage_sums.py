@@ -7,10 +7,7 @@ from typing import NamedTuple
 from spanledger.model.selection import Selection
 from spanledger.model.usage import Usage
 from spanledger.store.database import Transaction
-from spanledger.store.query import where
-
-_SLOT_US = 15 * 60 * 10**6  # no rate holds for less
-_DAY_US = 86400 * 10**6
+from spanledger.store.query import DAY_US, RATE_SLOT_US, where
 
 
 class UsageSum(NamedTuple):
@@ -34,7 +31,7 @@ def usage_sums(
     counts = ", ".join(f"sum({name})" for name in Usage.__struct_fields__)
     query = f"""SELECT model, tier, min(time_us), summed, count(*), sum(cost_usd), max({size}), {counts} FROM entries
         WHERE {condition} AND (kind = 'call' OR kind = 'failed' AND coalesce(input_tokens, output_tokens) IS NOT NULL)
-        GROUP BY model, tier, summed, time_us // {_SLOT_US if by_time_of_day else _DAY_US}, {band},
+        GROUP BY model, tier, summed, time_us // {RATE_SLOT_US if by_time_of_day else DAY_US}, {band},
             cost_usd IS NULL, input_tokens IS NULL, output_tokens IS NULL, cache_write_1h_tokens IS NULL"""
     for rows in transaction.stream(query, parameters):
         for model, tier, time_us, summed, calls, cost, longest, *tokens in rows:

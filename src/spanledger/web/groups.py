@@ -11,6 +11,7 @@ from msgspec.structs import astuple
 
 from spanledger.model.money import dollars
 from spanledger.model.periods import Period
+from spanledger.model.wording import counted
 from spanledger.reports.report import Report
 from spanledger.reports.totals import MEASURED, Totals, add_up
 from spanledger.web import charts, wording
@@ -112,7 +113,7 @@ def over_time(title: str, scope: Scope, step: Period, groups: Sequence[Group], m
         ]
         if others := len(ranked) - len(top):
             rest = (group for group in groups if group[0][1] not in top)
-            chart.series.append(series(wording.counted(others, "other"), TONES, rest))
+            chart.series.append(series(counted(others, "other"), TONES, rest))
         chart.totals = {at: text for at, (_, text) in whole.points.items()}
     return charts.stacked(chart, measure.tick)
 

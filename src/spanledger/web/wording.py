@@ -10,7 +10,8 @@ from markupsafe import Markup, escape
 
 from spanledger.model.costs import money
 from spanledger.model.keys import LABEL_PREFIX
-from spanledger.model.money import dollars, plain
+from spanledger.model.money import dollars, plain, signed
+from spanledger.model.wording import counted
 from spanledger.reports.totals import Totals
 
 NO_NAME = "(none)"
@@ -18,10 +19,6 @@ NO_NAME = "(none)"
 
 def number(count: int) -> str:
     return f"{count:,}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def short(value: float | Decimal) -> str:
@@ -34,10 +31,6 @@ def short(value: float | Decimal) -> str:
 
 def percent(share: float | Decimal) -> str:
     return f"{share:.1%}"
-
-
-def signed(amount: Decimal) -> str:
-    return ("+" if amount > 0 else "") + dollars(amount)
 
 
 def exact(amount: Decimal) -> str:

@@ -7,10 +7,11 @@ import duckdb
 import pytest
 from python_calamine import CalamineWorkbook
 
+from spanledger.model.errors import TooLargeError
 from spanledger.reports.exports.files import EntriesExport, StatementExport, export_entries, export_statement
 from spanledger.sources.focus import read_focus
 from spanledger.store.files import join_parquet
-from tests.costs_support import book_bill, load, work
+from tests.costs_support import book_bill, load, rate, work
 from tests.support import chat, report, send, tool
 
 FORMULA = '=HYPERLINK("http://example.com")'
@@ -20,6 +21,11 @@ def rows_of(file):
     return list(csv.DictReader(io.StringIO(file.body.decode())))
 
 
+def sheet_of(file, name):
+    book = CalamineWorkbook.from_filelike(io.BytesIO(file.body))
+    return book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+
+
 @pytest.mark.parametrize("name", [FORMULA, "<r><t>a</t></r>"])
 def test_a_name_stays_text_in_a_workbook(books, name):
     work(books, name, trace=1)
@@ -27,8 +33,7 @@ def test_a_name_stays_text_in_a_workbook(books, name):
         (export_entries(books, EntriesExport(format="xlsx")), "entries"),
         (export_statement(books, StatementExport(month="2026-12", format="xlsx")), "rows"),
     ):
-        book = CalamineWorkbook.from_filelike(io.BytesIO(file.body))
-        header, first, *_ = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python()
+        header, first, *_ = sheet_of(file, sheet)
         assert first[header.index("agent")] == name
         archive = zipfile.ZipFile(io.BytesIO(file.body))
         assert not any(b"<f>" in archive.read(member) for member in archive.namelist() if "sheets/" in member)
@@ -43,9 +48,39 @@ def test_csv_keeps_a_formula_as_text_a_credit_as_a_number_and_unknown_as_empty(b
     assert (row["agent"], row["platform"], row["inference"]) == (f"'{FORMULA}", "-10.5", "")
 
 
-@pytest.mark.parametrize("format", ["csv", "parquet"])
-def test_pages_hold_each_entry_once(books, tmp_path, format):
-    send(books, *(chat(trace=number + 1, after=number // 3) for number in range(10)))
+@pytest.mark.parametrize(("priced", "amount"), [(1, 1), (0, "unknown")])
+def test_a_month_before_with_unpriced_calls_is_marked_as_a_lower_bound(books, priced, amount):
+    work(books, "a", trace=1)
+    work(books, "a", priced, trace=2, at="2026-11-15T12:00Z")
+    work(books, "a", 2, trace=3, at="2026-11-16T12:00Z", model="no-such-model")
+    file = export_statement(books, StatementExport(month="2026-12"))
+    (row,) = rows_of(file)
+    assert (row["previous_total"], row["previous_calls_left_out"], row["calls_left_out"]) == ("1.0" * priced, "2", "0")
+    assert file.notes[-1].startswith("The month before is a lower bound")
+    file = export_statement(books, StatementExport(month="2026-12", format="xlsx"))
+    lines = {line[0]: line[3:5] for line in sheet_of(file, "lines")}
+    assert [lines[name] for name in ("line", "inference", "platform")] == [
+        ["month before", "lower bound in"],
+        [amount, "2026-11"],
+        ["no data", ""],
+    ]
+    assert [line[-1] for line in sheet_of(file, "rows")] == ["previous_calls_left_out", 2]
+
+
+def test_an_amount_that_no_decimal_column_holds_is_refused_by_name(books):
+    rate(books, "GBP", "1e9")
+    rate(books, "EUR", "1e-9")
+    load(books, "platform", "date,service,amount,currency", f"2026-12-01,wiki,{9 * 10**14},GBP")
+    for format in ("csv", "parquet", "focus"):
+        with pytest.raises(TooLargeError, match=r"9\.00E\+32 in platform"):
+            export_statement(books, StatementExport(month="2026-12", currency="EUR", format=format))
+    file = export_statement(books, StatementExport(month="2026-12", currency="EUR", format="xlsx"))
+    assert 9e32 in sheet_of(file, "rows")[1]
+
+
+@pytest.mark.parametrize(("format", "seconds"), [("csv", 1), ("parquet", 2000)])
+def test_pages_hold_each_entry_once(books, tmp_path, format, seconds):
+    send(books, *(chat(trace=number + 1, after=number // 3 * seconds) for number in range(10)))
     query, parts = EntriesExport(format=format, page_rows=2, where=["model=claude-haiku-4-5"]), []
     while not parts or query.page is not None:
         page = export_entries(books, query)

@@ -218,7 +218,7 @@ def test_every_grouping_adds_up_to_the_same_total(tmp_path, runs, costs, currenc
 
 @pytest.mark.parametrize("most_agents", [200, 0])
 def test_agents_costs_reach_a_label_by_calls_else_by_invocations(books, monkeypatch, most_agents):
-    monkeypatch.setattr("spanledger.reports.statement.drafting.MOST_AGENTS", most_agents)
+    monkeypatch.setattr("spanledger.reports.statement.drafting.MOST_NAMES", most_agents)
     runs = [("a", "x", 2), ("a", "y", 1), ("o'b", "y", 1), ("o'b", "z", 0), ("idle", "x", 0), ("idle", "z", 0)]
     for trace, (name, customer, calls) in enumerate(runs, 1):
         work(books, name, calls, trace=trace, values={"com.acme.label.customer": customer})

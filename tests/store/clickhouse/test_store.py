@@ -22,7 +22,7 @@ from spanledger.store.clickhouse.schema import statements, write_fact
 from spanledger.store.invocations import spreads
 from spanledger.store.migrate import migrations_of
 from spanledger.store.shares import sum_over_calls
-from spanledger.store.tasks import task_costs
+from spanledger.store.tasks import count_tasks
 from tests.clickhouse import empty_clickhouse
 from tests.ledger.test_any_order import stored
 from tests.support import CASES, Server, agent, case_requests, chat, report, run, run_json, send
@@ -38,9 +38,9 @@ def figures(books):
     export = sorted(export_entries(books, EntriesExport()).body.splitlines())
     thirds = {row["agent"]: Decimal(1) / 3000 for row in reports[1].rows if row["agent"]}
     with books.reading() as transaction:
-        reports.append(sorted(sum_over_calls(transaction, Selection(), thirds, ["model", "task"]), key=str))
-        reports.append(sorted(task_costs(transaction, Selection(), ["agent"]).items(), key=str))
-        reports.append(sorted(task_costs(transaction, Selection(), ["run"]).items(), key=str))
+        reports.append(sorted(sum_over_calls(transaction, Selection(), "agent", thirds, ["model", "task"]), key=str))
+        reports.append(sorted(count_tasks(transaction, Selection(), ["agent"]).items(), key=str))
+        reports.append(sorted(count_tasks(transaction, Selection(), ["run"]).items(), key=str))
         reports.append(spreads(transaction, Selection(), "day", 1))
     return [json.encode(each) for each in reports], export, stored(books)
 

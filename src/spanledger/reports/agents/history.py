@@ -12,7 +12,8 @@ from spanledger.model.selection import Condition
 from spanledger.reports.agents.changes import Change, changes_over_time
 from spanledger.reports.agents.measures import MEASURES, Figure, Measure, mean_of
 from spanledger.reports.filters import Filter, select
-from spanledger.store.invocations import HOUR_US, activity, facets_in_use, one_in, spreads
+from spanledger.store.invocations import activity, facets_in_use, one_in, spreads
+from spanledger.store.query import HOUR_US
 
 _MOST_INVOCATIONS = 40_000
 _MOST_CHANGES = 100

@@ -18,9 +18,10 @@ from spanledger.model.selection import Selection
 from spanledger.reports.budgets.report import Budgets, BudgetsQuery, Standing, check_budgets
 from spanledger.reports.drift.report import Alert, Drift, DriftQuery, find_drift
 from spanledger.reports.report import UnpricedModel, unpriced_models
+from spanledger.store.query import DAY_US
 
 _FEW_INVOCATIONS = 20_000  # drift over so few is quick enough to find afresh for every page
-_UNPRICED_US = 35 * 86400 * 10**6
+_UNPRICED_US = 35 * DAY_US
 
 
 class OpenAlert(Struct):

@@ -10,10 +10,8 @@ from spanledger.model.errors import NotFoundError
 from spanledger.model.money import ZERO
 from spanledger.prices import Cost, PriceBook, RateCard
 from spanledger.reports.filters import Filter, select
-from spanledger.store.query import aggregate, time_range
+from spanledger.store.query import DAY_US, aggregate, time_range
 from spanledger.store.usage_sums import UsageSum, usage_sums
-
-_DAY_US = 86400 * 10**6
 
 
 class OtherModelQuery(Filter, kw_only=True):
@@ -73,7 +71,7 @@ def at_other_model(books: Books, query: OtherModelQuery) -> OtherModel:
 
 def _cards(book: PriceBook, query: OtherModelQuery, tiers: list[str | None], first: int, last: int) -> list[RateCard]:
     """The model's rates on every day, at enough times of day to notice that they change by the hour."""
-    times = range(first - first % _DAY_US, last + _DAY_US, _DAY_US // 4)
+    times = range(first - first % DAY_US, last + DAY_US, DAY_US // 4)
     found = (book.card(query.provider, query.model, time_us * 1000, tier) for tier in tiers for time_us in times)
     return list({card.id: card for card in found if card is not None}.values())
 

@@ -14,8 +14,8 @@ from spanledger.reports.agents.measures import TITLES, Figure, Measure, written
 from spanledger.reports.drift.plan import chance_for, samples_of
 from spanledger.reports.filters import Filter, select
 from spanledger.store.database import Transaction
-from spanledger.store.invocations import HOUR_US, Activity, activity, facets_in_use, read_invocations
-from spanledger.store.query import time_range
+from spanledger.store.invocations import Activity, activity, facets_in_use, read_invocations
+from spanledger.store.query import HOUR_US, time_range
 
 if TYPE_CHECKING:
     from spanledger.reports.drift.agent import Finding, Invocations

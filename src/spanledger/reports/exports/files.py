@@ -1,22 +1,24 @@
 """The files that `export` writes."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from spanledger.books import Books
-from spanledger.model.costs import LINES
+from spanledger.model.costs import LINES, Line
 from spanledger.model.errors import BadInputError, TooLargeError
 from spanledger.model.selection import Selection
 from spanledger.reports.exports.focus import FOCUS_COLUMNS, entry_charges, statement_charges
 from spanledger.reports.exports.workbook import MOST_ROWS, Sheet, workbook
 from spanledger.reports.filters import Filter, select
 from spanledger.reports.statement.issuing import StatementQuery, build_statement
-from spanledger.reports.statement.shapes import Statement, flat_rows
+from spanledger.reports.statement.shapes import Statement, Summary, flat_rows
+from spanledger.reports.statement.wording import partial_lines
 from spanledger.store.database import Transaction
-from spanledger.store.exports import ENTRY_COLUMNS, MONEY, count_entries, end_of_page, entries_query
+from spanledger.store.exports import ENTRY_COLUMNS, MONEY, MOST_MONEY_DIGITS, end_of_page, entries_query
 from spanledger.store.files import query_as_file, rows_as_file
 from spanledger.store.query import aggregate
 
@@ -28,7 +30,7 @@ _MEDIA_TYPES = {
     "parquet": "application/vnd.apache.parquet",
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
-_COUNTS = ("tasks", "successful_tasks", "calls_left_out")
+_COUNTS = ("tasks", "successful_tasks", "calls_left_out", "previous_calls_left_out")
 
 
 class EntriesExport(Filter):
@@ -75,8 +77,9 @@ def export_statement(books: Books, query: StatementExport) -> ExportedFile:
     if len({name.casefold() for name in header}) < len(header):
         raise BadInputError("by: the file has a column of that name already. For a label, write label.NAME")
     if query.format == "xlsx":
-        body, count = workbook(_statement_sheets(statement)), len(rows)
+        body, count = workbook(_statement_sheets(statement, (header, rows))), len(rows)
     else:
+        _refuse_huge_amounts(header, rows)
         kinds = {name: "BIGINT" if name in _COUNTS else MONEY for name in header[header.index("kind") + 1 :]}
         columns = dict.fromkeys(header, "VARCHAR") | kinds
         records = [dict(zip(header, row, strict=True)) for row in rows]
@@ -85,11 +88,26 @@ def export_statement(books: Books, query: StatementExport) -> ExportedFile:
         with books.reading() as transaction:
             body = rows_as_file(transaction, records, columns, "parquet" if query.format == "parquet" else "csv")
         count = len(records)
-    notes = list(statement.notes)
+    notes = [*statement.notes, *_of_month_before(statement.previous)]
     if statement.adjustments and any(statement.adjustments.lines.values()):
         notes.append("The month is closed, and has adjustments since, which are not in these rows.")
     name = _name(f"statement-{statement.month}", query.format)
     return ExportedFile(name, _MEDIA_TYPES[query.format], body, count, notes)
+
+
+def _refuse_huge_amounts(header: list[str], rows: list[tuple[object, ...]]) -> None:
+    for row in rows:
+        for name, value in zip(header, row, strict=True):
+            if isinstance(value, Decimal) and value.adjusted() >= MOST_MONEY_DIGITS:
+                raise TooLargeError(
+                    f"an amount of {value:.2E} in {name} has more than the {MOST_MONEY_DIGITS} whole digits that the "
+                    "file holds: check the cost files and the rates. `statement --format csv` prints any amount"
+                )
+
+
+def _of_month_before(before: Summary | None) -> Iterator[str]:
+    if before and (lines := partial_lines(before)):
+        yield f"The month before is a lower bound, since it leaves something out of {' and '.join(lines)}."
 
 
 def _name(stem: str, format: FileFormat) -> str:
@@ -106,7 +124,8 @@ def _left_out(transaction: Transaction, selection: Selection, format: FileFormat
 
 
 def _entries_workbook(transaction: Transaction, selection: Selection) -> tuple[bytes, int]:
-    if (count := count_entries(transaction, selection)) > MOST_ROWS:
+    [(count,)] = aggregate(transaction, selection, [], ["entries"])
+    if count > MOST_ROWS:
         raise TooLargeError(
             f"{count:,} entries are more than the {MOST_ROWS:,} rows of a sheet: "
             "choose fewer with --since, --until or --where, or export csv or parquet"
@@ -116,20 +135,33 @@ def _entries_workbook(transaction: Transaction, selection: Selection) -> tuple[b
         return workbook({"entries": (list(ENTRY_COLUMNS), rows)}), count
 
 
-def _statement_sheets(statement: Statement) -> dict[str, Sheet]:
+def _statement_sheets(statement: Statement, rows: Sheet) -> dict[str, Sheet]:
     before, changed = statement.previous, statement.adjustments
+
+    def amount(month: Summary | None, line: Line) -> object:
+        if month is None or month.lines[line] is not None:
+            return month and month.lines[line]
+        return "unknown" if line in partial_lines(month) else "no data"
+
+    def bounds(*lines: Line) -> str | None:
+        """In a cell of its own, so that amounts stay numbers."""
+        months = (month.month for month in (statement, before) if month and set(lines) & set(partial_lines(month)))
+        return ", ".join(months) or None
+
     summary: list[list[object]] = []
     for line in LINES:
-        amount = "no data" if statement.lines[line] is None else statement.lines[line]
-        others = before and before.lines[line], changed and changed.lines[line]
-        summary.append([line, amount, statement.shares[line], *others, statement.rules[line]])
-    summary += [["total", statement.total, None, before and before.total, changed and changed.total], []]
+        amounts = amount(statement, line), statement.shares[line], amount(before, line)
+        summary.append([line, *amounts, bounds(line), changed and changed.lines[line], statement.rules[line]])
+    totals = statement.total, None, before and before.total
+    summary += [["total", *totals, bounds(*LINES), changed and changed.total], []]
     for name in ("tasks", "successful_tasks", "cost_per_task", "cost_per_successful_task"):
-        summary.append([name.replace("_", " "), getattr(statement, name), None, before and getattr(before, name)])
+        figures = getattr(statement, name), None, before and getattr(before, name)
+        summary.append([name.replace("_", " "), *figures, None if name in _COUNTS else bounds(*LINES)])
     state = f"Closed on {statement.closed_at:%Y-%m-%d}." if statement.closed_at else "The month is open."
-    summary += [[note] for note in (None, state, *statement.notes)]
-    header = ["line", f"{statement.month} ({statement.currency})", "share", "month before", "adjustments", "split"]
-    sheets: dict[str, Sheet] = {"lines": (header, summary), "rows": flat_rows(statement)}
+    summary += [[note] for note in (None, state, *statement.notes, *_of_month_before(before))]
+    title = f"{statement.month} ({statement.currency})"
+    header = ["line", title, "share", "month before", "lower bound in", "adjustments", "split"]
+    sheets: dict[str, Sheet] = {"lines": (header, summary), "rows": rows}
     if changed and changed.rows:
         sheets["adjustments"] = flat_rows(replace(statement, rows=changed.rows))
     return sheets

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
+from functools import partial
+from operator import itemgetter
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field, json
-from msgspec.structs import asdict
 
 from spanledger.books import Books
 from spanledger.model.costs import LINES, USD, DatedRates, MissingRateError, currency_code
@@ -98,13 +99,16 @@ class _Issuer:
 
     def frozen(self, month: str, position: int) -> Statement:
         statement = json.decode(costs.read_closed(self._transaction, month, position), type=Statement)
-        statement.rows = [row | asdict(figures_of(row)) for row in statement.rows]
+        by = statement.by
+        statement.rows = [row_of(by, [row[name] for name in by], figures_of(row)) for row in statement.rows]
         return statement
 
-    def issue(self, first: date, by: list[str], currency: str | None, *, live: bool = False) -> Statement:
-        name = f"{first:%Y-%m}"
+    def issue(
+        self, first: date, by: list[str], currency: str | None, *, live: bool, tasks_in_rows: bool = True
+    ) -> Statement:
+        name, drafted = f"{first:%Y-%m}", partial(draft, self._books, self._transaction)
         if live or not (views := costs.closed_views(self._transaction, name)):
-            return draft(self._books, self._transaction, self.month(first, currency or self.usual_currency), by)
+            return drafted(self.month(first, currency or self.usual_currency), by, tasks_in_rows=tasks_in_rows)
         currency, currencies = currency or views[0][0], [each for each, _ in views]
         if currency not in currencies:
             raise ConflictError(
@@ -113,8 +117,9 @@ class _Issuer:
             )
         is_frozen = (currency, by) in views
         sent = self.frozen(name, views.index((currency, by)) if is_frozen else currencies.index(currency))
+        month = self.month(first, currency, sent.time_zone)
         try:
-            now = draft(self._books, self._transaction, self.month(first, currency, sent.time_zone), by)
+            now = drafted(month, by, tasks_in_rows=tasks_in_rows and not is_frozen)
         except MissingRateError as error:
             if not is_frozen:
                 raise
@@ -126,7 +131,7 @@ class _Issuer:
         if not is_frozen:
             sent.by, sent.rows = by, now.rows
             if any(changes.values()):
-                sent.rows.append(_row(dict.fromkeys(by, "adjustment"), "adjustment", _changes(now.lines, sent.lines)))
+                sent.rows.append(_row(by, None, "adjustment", _changes(now.lines, sent.lines)))
             sent.notes.append(
                 "This grouping was not frozen, so its rows are as they are now. "
                 "A row named adjustment takes out any change since the close."
@@ -139,7 +144,8 @@ class _Issuer:
         first = (date.fromisoformat(f"{statement.month}-01") - DAY).replace(day=1)
         frozen_in = [currency for currency, _ in costs.closed_views(self._transaction, f"{first:%Y-%m}")]
         try:
-            before = self.issue(first, statement.by, statement.currency, live=statement.currency not in frozen_in)
+            live = statement.currency not in frozen_in
+            before = self.issue(first, statement.by, statement.currency, live=live, tasks_in_rows=False)
         except MissingRateError as error:
             statement.notes.append(f"The month before is not shown: {error}")
             return statement
@@ -148,9 +154,9 @@ class _Issuer:
         if before.adjustments is not None:
             before.adjustments.rows = []
         statement.previous = Summary(**{name: getattr(before, name) for name in Summary.__struct_fields__})
-        earlier = {_identity(row, before.by): row for row in before.rows}
-        for row in statement.rows:
-            if then := earlier.get(_identity(row, statement.by)):
+        identity, earlier = itemgetter("kind", *statement.by), _by_identity(before)
+        for row in statement.rows if earlier else ():
+            if then := earlier.get(identity(row)):
                 row["previous_total"], row["previous_calls_left_out"] = then["total"], then["calls_left_out"]
         return statement
 
@@ -169,8 +175,8 @@ def _dimensions(transaction: Transaction, names: Sequence[str]) -> list[str]:
     return by
 
 
-def _identity(row: Row, by: Sequence[str]) -> tuple[str | None, ...]:
-    return row["kind"], *(row[name] for name in by)
+def _by_identity(statement: Statement) -> dict[tuple[str | None, ...], Row]:
+    return dict(zip(map(itemgetter("kind", *statement.by), statement.rows), statement.rows, strict=True))
 
 
 def _changes(before: Lines | Row, after: Lines | Row) -> Lines:
@@ -178,24 +184,23 @@ def _changes(before: Lines | Row, after: Lines | Row) -> Lines:
 
 
 def _changed_rows(sent: Statement, now: Statement) -> list[Row]:
-    before, after = ({_identity(row, sent.by): row for row in statement.rows} for statement in (sent, now))
+    before, after = _by_identity(sent), _by_identity(now)
     changes = {key: _changes(before.get(key, {}), after.get(key, {})) for key in before | after}
-    rows = [
-        _row(dict(zip(sent.by, names, strict=True)), kind, lines)
-        for (kind, *names), lines in changes.items()
-        if any(lines.values())
-    ]
+    rows = [_row(sent.by, names, kind, lines) for (kind, *names), lines in changes.items() if any(lines.values())]
     return sorted(rows, key=lambda row: -abs(row["total"]))
 
 
-def _row(names: dict[str, str | None], kind: Any, lines: Lines) -> Row:
-    return row_of(names, Figures(kind=kind, total=total_of(lines.values())), lines)
+def _row(by: Sequence[str], names: Sequence[str | None] | None, kind: Any, lines: Lines) -> Row:
+    row = row_of(by, names, Figures(kind=kind, total=total_of(lines.values())))
+    row.update(lines.items())
+    return row
 
 
 def _renamed(statement: Statement, names: list[str]) -> Statement:
     """With each dimension under the name that was asked for, such as `customer` for `label.customer`."""
-    typed = dict(zip(statement.by, names, strict=True))
+    keys = [*names, *Figures.__struct_fields__]  # in the order that `row_of` gives
     for rows in (statement.rows, statement.adjustments.rows if statement.adjustments else []):
-        rows[:] = [{typed.get(key, key): value for key, value in row.items()} for row in rows]
+        for position, row in enumerate(rows):
+            rows[position] = dict(zip(keys, row.values(), strict=True))
     statement.by = names
     return statement

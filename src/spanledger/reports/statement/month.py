@@ -11,7 +11,7 @@ from itertools import groupby
 from spanledger.model.costs import USD, CostRow, DatedRates, FileLine, Line
 from spanledger.model.errors import BadInputError
 from spanledger.model.money import ZERO
-from spanledger.model.periods import midnight, to_us
+from spanledger.model.periods import days_from, midnight, to_us
 from spanledger.model.selection import Selection
 
 DAY = timedelta(days=1)
@@ -27,10 +27,6 @@ def first_day_of(text: str | None, zone: tzinfo) -> date:
     if not (1971 <= year < 2200 and 1 <= month <= 12):
         raise BadInputError(f"month: cannot read {word[:40]!r} as a month. Write 2026-12, this or last")
     return date(year, month, 1)
-
-
-def days_from(first: date, last: date) -> Iterator[date]:
-    return (first + DAY * number for number in range((last - first).days + 1))
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """What a statement holds. A closed month keeps it as JSON, so these fields are a stored format."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
@@ -9,6 +9,7 @@ from msgspec import Struct, convert
 from msgspec.structs import asdict, astuple
 
 from spanledger.model.costs import Line
+from spanledger.model.money import ZERO
 
 Lines = dict[Line, Decimal | None]  # None is no data, which is not 0
 Row = dict[str, Any]  # the dimensions, then the fields of Figures
@@ -29,7 +30,7 @@ class Figures(Struct, kw_only=True):
     cost_per_task: Decimal | None = None
     cost_per_successful_task: Decimal | None = None
     calls_left_out: int = 0
-    previous_calls_left_out: int = 0  # last, since it only marks `previous_total` and is no column of a file
+    previous_calls_left_out: int = 0
 
 
 class LeftOut(Struct, kw_only=True):
@@ -82,9 +83,10 @@ class Statement(Summary, kw_only=True):
     notes: list[str]
 
 
-def row_of(names: Mapping[str, str | None], figures: Figures, lines: Lines) -> Row:
-    row: Row = {**names, **asdict(figures)}
-    row.update(lines.items())
+def row_of(by: Sequence[str], names: Sequence[str | None] | None, figures: Figures) -> Row:
+    """With no names, the row goes by its kind."""
+    row: Row = dict.fromkeys(by, figures.kind) if names is None else dict(zip(by, names, strict=True))
+    row.update(asdict(figures))
     return row
 
 
@@ -95,13 +97,13 @@ def figures_of(row: Row) -> Figures:
 
 def total_of(amounts: Iterable[Decimal | None]) -> Decimal | None:
     known = [amount for amount in amounts if amount is not None]
-    return sum(known, Decimal(0)) if known else None
+    return sum(known, ZERO) if known else None
 
 
 def flat_rows(statement: Statement) -> tuple[list[str], list[tuple[Any, ...]]]:
     """A header and the rows, with no total among them: each column of amounts adds up to its line."""
-    header = ["month", "currency", *statement.by, *Figures.__struct_fields__[:-1]]
+    header = ["month", "currency", *statement.by, *Figures.__struct_fields__]
     shared = statement.month, statement.currency
     return header, [
-        (*shared, *(row[name] for name in statement.by), *astuple(figures_of(row))[:-1]) for row in statement.rows
+        (*shared, *(row[name] for name in statement.by), *astuple(figures_of(row))) for row in statement.rows
     ]

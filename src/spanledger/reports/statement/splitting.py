@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import ROUND_FLOOR, ROUND_HALF_UP, Decimal
 from functools import cache
+from operator import sub
 from typing import Any
 
 from spanledger.model.money import ZERO
@@ -51,19 +52,20 @@ class Split:
         exact = self.total.quantize(_NOISE)
         step = Decimal(1).scaleb(max(exact.adjusted() - 3, -12)) if fine and 0 < abs(exact) < 1 else CENT
         total = exact.quantize(step, ROUND_HALF_UP) + 0
-        parts: dict[Group | None, Decimal] = {group: part.quantize(_NOISE) for group, part in self.parts.items()}
+        groups: list[Group | None] = list(self.parts)
+        parts = [part.quantize(_NOISE) for part in self.parts.values()]
         if self.unallocated:
-            parts[None] = sum(self.unallocated.values(), ZERO).quantize(_NOISE)
-        floors = {group: part.quantize(step, ROUND_FLOOR) + 0 for group, part in parts.items()}
-        left = int((total - sum(floors.values())) / step)
-        if left:
-            short = {group: part - floors[group] for group, part in parts.items()}
-            least = sorted(short.values())[-left]
-            raised = [group for group, rest in short.items() if rest > least]
-            tied = sorted((group for group, rest in short.items() if rest == least), key=repr)
-            for group in (raised + tied)[:left]:
-                floors[group] += step
-        return total, floors
+            groups.append(None)
+            parts.append(sum(self.unallocated.values(), ZERO).quantize(_NOISE))
+        floors = [part.quantize(step, ROUND_FLOOR) + ZERO for part in parts]
+        if left := int((total - sum(floors)) / step):
+            rests = list(map(sub, parts, floors))
+            least = sorted(rests)[-left]
+            raised = [at for at, rest in enumerate(rests) if rest > least]
+            tied = sorted((at for at, rest in enumerate(rests) if rest == least), key=lambda at: repr(groups[at]))
+            for at in (raised + tied)[:left]:
+                floors[at] += step
+        return total, dict(zip(groups, floors, strict=True))
 
 
 def add_usage(usage: Usage, group: Group, measures: Sequence[Any]) -> None:
@@ -76,11 +78,11 @@ def by_weight(weighed: Callable[[], Sequence[Weighed]]) -> Rule:
     weighed = cache(weighed)
 
     def rule(owed: dict[str, Decimal], parts: dict[Group, Decimal]) -> None:
-        totals: dict[str, Any] = defaultdict(int)
-        for row in weighed():
+        rows, totals = weighed(), defaultdict[str, Any](int)
+        for row in rows:
             totals[row[0]] += row[-1]
         each = {key: owed.pop(key) / total for key, total in totals.items() if total and key in owed}
-        for row in weighed():
+        for row in rows:
             if row[-1] and row[0] in each:
                 parts[row[1:-1]] += each[row[0]] * row[-1]
 

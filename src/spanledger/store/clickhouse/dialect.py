@@ -119,6 +119,8 @@ def _rewritten(node: Node) -> Node:
             return _call("groupArray", this)
         case exp.PercentileDisc():
             return _quantiles(this, other)
+        case exp.Bracket() if isinstance(this, exp.MapValues):  # a label, as `query.column` writes it
+            return _call("arrayElement", this.this, node.find(exp.Literal, bfs=False))
         case exp.MapKeys():
             return _call("mapKeys", this)
         case exp.ToMap():

@@ -6,8 +6,9 @@ from decimal import Decimal
 from typing import Any
 
 from spanledger.api.operations import reconcile
+from spanledger.model.money import signed
+from spanledger.model.periods import days_from
 from spanledger.reports.reconcile import CAUSES, Figures, Reconciliation, Row, added_up
-from spanledger.reports.statement.month import days_from
 from spanledger.web import charts, wording
 from spanledger.web.charts import Chart, Series
 from spanledger.web.groups import tone
@@ -56,4 +57,4 @@ def _summed(rows: Iterable[Row], key: Callable[[Row], str]) -> dict[str, Figures
 
 
 def _gap(amount: Decimal) -> str:
-    return wording.signed(amount) if abs(amount) >= _ROUNDING else ""
+    return signed(amount) if abs(amount) >= _ROUNDING else ""

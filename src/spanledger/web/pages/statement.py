@@ -26,7 +26,7 @@ _GROUPINGS = ("agent", "workflow", "service", "environment", "version")
 def statement(visit: Visit) -> View:
     months = months_of(visit)
     found = visit.ask(operations.statement, typed(_fields(visit, months["month"]), StatementQuery))
-    rows = [([row[name] for name in found.by], figures_of(row)) for row in found.rows]
+    page = page_of([row for row in found.rows if row["kind"] == "group"], visit.page, _PAGE_ROWS)
     labels = [name for name in dimensions(visit) if "." in name]
     values = {
         "statement": found,
@@ -34,8 +34,9 @@ def statement(visit: Visit) -> View:
         "partial": {line: is_partial(found, line) for line in LINES},
         "partial_before": partial_lines(found.previous),
         "shares": charts.shares({line: max(0, found.lines[line] or 0) for line in LINES}),
-        "page": page_of([row for row in rows if row[1].kind == "group"], visit.page, _PAGE_ROWS),
-        "other_rows": [figures for _, figures in rows if figures.kind != "group"],
+        "page": page,
+        "rows": [([row[name] for name in found.by], figures_of(row)) for row in page.items],
+        "other_rows": [figures_of(row) for row in found.rows if row["kind"] != "group"],
         "groupings": list(dict.fromkeys([*_GROUPINGS, *labels, ",".join(found.by)])),
         "each": per_task_text,
     }
