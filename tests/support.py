@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import urllib3
 
+from spanledger.ledger.counting import add_span, count_traces
 from spanledger.reports.report import ReportQuery, build_report
 
 ROOT = Path(__file__).parent.parent
@@ -142,3 +143,11 @@ class Server:
 
     def total(self):
         return self.get("/api/report").json()["total"]
+
+
+def count_calls(spans):
+    """The entries of all these spans at once, with no store."""
+    traces = {}
+    for each in spans:
+        add_span(traces.setdefault(each.trace_id, {}), each)
+    return count_traces(traces.values()).entries

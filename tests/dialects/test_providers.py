@@ -20,8 +20,17 @@ def test_the_address_tells_whom_a_client_called(named, host, provider):
     assert read(CHAT | {"gen_ai.provider.name": named, "server.address": host}).provider == provider
 
 
-def test_a_route_that_the_response_drops_names_the_provider():
-    models = {"gen_ai.request.model": "vertex_ai/gemini-2.5-pro", "gen_ai.response.model": "gemini-2.5-pro"}
+@pytest.mark.parametrize(
+    ("named", "provider"),
+    [("mistral_ai", "mistral"), ("aws.sagemaker", "sagemaker"), ("openai.responses", "openai"), ("LangChain", None)],
+)
+def test_a_provider_has_one_name(named, provider):
+    assert read(CHAT | {"gen_ai.provider.name": named}).provider == provider
+
+
+@pytest.mark.parametrize("route", ["vertex_ai/", "google-vertex:"])
+def test_a_route_that_the_response_drops_names_the_provider(route):
+    models = {"gen_ai.request.model": f"{route}gemini-2.5-pro", "gen_ai.response.model": "gemini-2.5-pro"}
     assert read(CHAT | models).provider == "gcp.vertex_ai"
 
 

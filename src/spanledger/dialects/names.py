@@ -4,6 +4,8 @@ import re
 from typing import TypeVar
 
 from spanledger.dialects.facts import Kind
+from spanledger.model.model_names import split_provider
+from spanledger.model.providers import known_provider
 
 T = TypeVar("T")
 
@@ -39,37 +41,14 @@ _KINDS: dict[Kind, str] = {
 }
 KINDS = _by_word(_KINDS)
 
-_PROVIDERS: dict[str | None, str] = {
-    "anthropic": "anthropic",
-    "aws.bedrock": """aws bedrock aws_bedrock awsbedrock amazon_bedrock bedrock_converse amazon_bedrock_converse
-        anthropic_bedrock""",
-    "azure.ai.inference": "azure.ai.inference az.ai.inference azure_ai azure_ai_inference",
-    "azure.ai.openai": "azure az.ai.openai azure_openai azureopenai azure_text",
-    "cohere": "cohere cohere_chat",
-    "deepseek": "deepseek",
-    "gcp.gemini": "gemini google_gla google.generative_ai google_ai_studio",
-    "gcp.gen_ai": "google google_genai google_generativeai",
-    "gcp.vertex_ai": """vertex vertex_ai vertexai vertex_ai_beta google_vertex google_vertexai google.vertex
-        google_cloud""",
-    "groq": "groq",
-    "ibm.watsonx.ai": "watsonx ibm",
-    "mistral": "mistral mistral_ai mistralai",
-    "moonshot_ai": "moonshot moonshotai",
-    "ollama": "ollama ollama_chat",
-    "openai": "openai text_completion_openai",
-    "openrouter": "openrouter",
-    "perplexity": "perplexity",
-    "x_ai": "xai x_ai",
-    # Frameworks, which say nothing about who bills.
-    None: """langchain langgraph llamaindex llama_index crewai autogen ag2 agno haystack dspy smolagents strands
-        strands_agents pydantic_ai pydanticai litellm litellm_proxy gateway vercel vercel_ai semantic_kernel
-        microsoft.agent_framework agent_framework gcp.vertex.agent google_adk openai_agents claude_agent_sdk
-        spring_ai mastra fallback _other""",
-}
-_PROVIDER_BY_WORD = _by_word(_PROVIDERS)
+# These say nothing about who bills.
+_FRAMEWORKS = frozenset(
+    """langchain langgraph llamaindex llama_index crewai autogen ag2 agno haystack dspy smolagents strands
+    strands_agents pydantic_ai pydanticai litellm litellm_proxy gateway vercel vercel_ai semantic_kernel
+    microsoft.agent_framework agent_framework gcp.vertex.agent google_adk openai_agents claude_agent_sdk
+    spring_ai mastra fallback _other""".split()  # noqa: SIM905
+)
 
-# Instrumentors name the client, and these clients also call other providers.
-CLIENTS = frozenset({None, "openai", "anthropic", "gcp.gemini", "gcp.gen_ai"})
 _HOSTS = {
     "aws.bedrock": r"bedrock-[a-z-]+\.[a-z0-9-]+\.(?:amazonaws\.com|api\.aws)",
     "azure.ai.inference": r".+\.(?:services|models|inference)\.ai\.azure\.com",
@@ -93,16 +72,18 @@ def provider_at(host: str) -> str | None:
 
 
 def provider_of_route(model: str) -> str | None:
-    """The provider in a name such as `groq/llama-3.3-70b-versatile`."""
+    """The provider in a name such as `groq/llama-3.3-70b-versatile` or `google-vertex:gemini-2.5-pro`."""
     route, is_routed, _ = model.partition("/")
-    return _PROVIDER_BY_WORD.get(route) if is_routed else None
+    return split_provider(model.lower())[0] or (known_provider(route) if is_routed else None)
 
 
 def provider_name(word: str) -> str | None:
     """The conventions' name. Vercel adds the API to it (`openai.responses`); a name that we don't know is kept."""
     spelling = word.replace("-", "_").replace(" ", "_")
     while spelling:
-        if spelling in _PROVIDER_BY_WORD:
-            return _PROVIDER_BY_WORD[spelling]
+        if spelling in _FRAMEWORKS:
+            return None
+        if provider := known_provider(spelling):
+            return provider
         spelling = spelling.rpartition(".")[0]
     return word.removesuffix(".chat") or None

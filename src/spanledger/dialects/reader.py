@@ -11,11 +11,12 @@ from spanledger.dialects.counts import final_usage
 from spanledger.dialects.emitters import DIALECTS
 from spanledger.dialects.emitters.openai_hosted import TURN_PREFIX, hosted_work
 from spanledger.dialects.facts import Facts
-from spanledger.dialects.names import CLIENTS, provider_of_route
+from spanledger.dialects.names import provider_of_route
 from spanledger.dialects.plans import Planner
 from spanledger.dialects.roles import infer_role, named_after
 from spanledger.dialects.values import BAD_COUNT, UnusableError, text
 from spanledger.model.model_names import billed_model
+from spanledger.model.providers import CLIENT_NAMES
 from spanledger.model.span import Context, Origin, Span
 from spanledger.otlp import STATUS_ERROR, STATUS_OK, Encoding, RawScope, RawSpan, read_scopes
 
@@ -156,7 +157,7 @@ def _describe_model_use(span: Span, facts: Facts) -> None:
     asked, answered = facts.request_model, facts.response_model
     span.model, span.model_is_requested = billed_model(asked, answered), answered is None and asked is not None
     span.provider, span.response_id = facts.provider, facts.response_id
-    if facts.host_provider and facts.provider in CLIENTS:
+    if facts.host_provider and (facts.provider is None or facts.provider in CLIENT_NAMES):
         span.provider = facts.host_provider
     elif facts.provider is None and asked and answered:  # the response leaves the route out
         span.provider = provider_of_route(asked)

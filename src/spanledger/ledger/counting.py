@@ -13,9 +13,9 @@ from spanledger.ledger.tree import Node, Trace, build_tree, inherit
 from spanledger.ledger.twins import Twins, in_order, join_same_response, join_twins, model_of
 from spanledger.model.entry import Entry, Kind
 from spanledger.model.model_names import BEDROCK_REGION
+from spanledger.model.providers import CLIENT_NAMES
 from spanledger.model.span import Span
 from spanledger.model.usage import Usage
-from spanledger.prices.providers import CLIENT_NAMES
 
 T = TypeVar("T")
 
@@ -31,13 +31,6 @@ class Counting(Struct):
     rollups: RollUps
     repeats: set[Node]  # the roll-ups that are not counted
     sealed: dict[str, set[int]]  # by trace, the ids of the spans whose entries stay as they are
-
-
-def count_calls(spans: Iterable[Span]) -> list[Entry]:
-    traces: dict[str, dict[int, Span]] = {}
-    for span in spans:
-        add_span(traces.setdefault(span.trace_id, {}), span)
-    return count_traces(traces.values()).entries
 
 
 def add_span(trace: dict[int, Span], span: Span) -> bool:

@@ -11,25 +11,29 @@ GOOGLE = "gcp.gen_ai"  # either of the two above
 AZURE_OPENAI = "azure.ai.openai"
 AZURE_INFERENCE = "azure.ai.inference"
 
+# Their clients also talk to gateways and to other providers, and instrumentors name the client.
+CLIENT_NAMES = frozenset({OPENAI, ANTHROPIC, GEMINI, GOOGLE})
+
 # Our name, then its other spellings. Punctuation and letter case do not count.
 _SPELLINGS = {
     OPENAI: "text-completion-openai openai-chat openai-responses",
     ANTHROPIC: "",
-    BEDROCK: "aws bedrock amazon amazon-bedrock bedrock-converse amazon-bedrock-converse bedrock-runtime",
+    BEDROCK: "aws bedrock amazon amazon-bedrock bedrock-converse amazon-bedrock-converse bedrock-runtime "
+    "anthropic-bedrock",
     GEMINI: "gemini google-gla google-ai google-ai-studio google-generative-ai",
     VERTEX: "vertex vertex-ai vertex-ai-beta google-vertex google-vertex-ai google-cloud",
     GOOGLE: "google google-genai gcp",
-    AZURE_OPENAI: "azure azure-openai az.ai.openai",
+    AZURE_OPENAI: "azure azure-openai azure-text az.ai.openai",
     AZURE_INFERENCE: "azure-ai az.ai.inference azure-ai-foundry",
     "x_ai": "grok",
-    "mistral_ai": "mistral codestral",
+    "mistral": "mistral-ai codestral",
     "moonshot_ai": "moonshot",
     "cohere": "cohere-chat",
     "together": "together-ai",
     "fireworks": "fireworks-ai",
     "voyageai": "voyage",
     "zhipuai": "zhipu",
-    "ibm.watsonx.ai": "watsonx",
+    "ibm.watsonx.ai": "watsonx ibm",
     "ollama": "ollama-chat",
     "vllm": "hosted-vllm",
     "sagemaker": "aws.sagemaker sagemaker-chat",

@@ -3,10 +3,18 @@
 from typing import NamedTuple
 
 from spanledger.model.model_names import bare_model, split_provider
-from spanledger.model.providers import ANTHROPIC, BEDROCK, GEMINI, KNOWN_PROVIDERS, OPENAI, VERTEX, known_provider
+from spanledger.model.providers import (
+    ANTHROPIC,
+    BEDROCK,
+    CLIENT_NAMES,
+    GEMINI,
+    KNOWN_PROVIDERS,
+    OPENAI,
+    VERTEX,
+    known_provider,
+)
 from spanledger.prices.catalogue import Catalogue
 from spanledger.prices.listing import Listing
-from spanledger.prices.providers import CLIENT_NAMES
 from spanledger.prices.spellings import is_bedrock_id, spellings
 
 _MAX_PATH_PARTS = 12

@@ -1,6 +1,6 @@
 """Providers as sellers: their ids in the catalogue, and which of them stand for others."""
 
-from spanledger.model.providers import ANTHROPIC, AZURE_INFERENCE, AZURE_OPENAI, BEDROCK, GEMINI, GOOGLE, OPENAI, VERTEX
+from spanledger.model.providers import AZURE_INFERENCE, AZURE_OPENAI, BEDROCK, GEMINI, GOOGLE, VERTEX
 
 _CATALOGUE_IDS = {
     BEDROCK: "aws",
@@ -10,7 +10,6 @@ _CATALOGUE_IDS = {
     AZURE_OPENAI: "azure",
     AZURE_INFERENCE: "azure",
     "x_ai": "x-ai",
-    "mistral_ai": "mistral",
     "moonshot_ai": "moonshotai",
 }
 _ALSO_COVERS = {
@@ -19,9 +18,6 @@ _ALSO_COVERS = {
     AZURE_OPENAI: (AZURE_INFERENCE,),
     AZURE_INFERENCE: (AZURE_OPENAI,),
 }
-
-# Their clients also talk to gateways and to other providers, and instrumentors name the client.
-CLIENT_NAMES = frozenset({OPENAI, ANTHROPIC, GEMINI, GOOGLE})
 
 
 def catalogue_id(provider: str) -> str:

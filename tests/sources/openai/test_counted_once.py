@@ -12,7 +12,6 @@ import pytest
 from msgspec.structs import replace
 
 from spanledger.dialects import Reader
-from spanledger.ledger.counting import count_calls
 from spanledger.ledger.delivery import Delivery, Receipt
 from spanledger.otlp import read_requests
 from spanledger.reports.explain import explain_trace
@@ -23,7 +22,7 @@ from spanledger.sources.openai.spans import ORIGIN, spans_by_turn, trace_id_of
 from tests.ledger.test_any_order import counted_at_once, deliver, stored
 from tests.openai_stand_in import START, Session, tokens
 from tests.sources.openai.test_sync import by, nested
-from tests.support import agent, chat, report, request, send, span, tool, usage
+from tests.support import agent, chat, count_calls, report, request, send, span, tool, usage
 
 SESSION, TURN = "openai.managed_agents.session.id", "openai.managed_agents.turn.id"
 NAMINGS = {
