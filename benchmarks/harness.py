@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import statistics
 import subprocess
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import groupby, islice
 from pathlib import Path
 
 import psutil
@@ -28,6 +30,31 @@ def make_workload(cache: Path, spans: int, *options: str) -> Path:
     folder = cache / "-".join(["workload", str(spans), *(option.lstrip("-") for option in options)])
     if not (folder / "truth.json").exists():
         subprocess.run([*WORKLOAD, "make", folder, "--spans", str(spans), *options], check=True, capture_output=True)
+    return folder
+
+
+def spread_out(workload: Path) -> Path:
+    """The same spans, with each run's spread over half of the load, as when very many long runs are under way."""
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+    folder = workload.with_name(f"{workload.name}-spread")
+    if not (folder / "truth.json").exists():
+        folder.mkdir(exist_ok=True)
+        requests = [ExportTraceServiceRequest.FromString(path.read_bytes()) for path in sorted(workload.glob("*.pb"))]
+        scopes = [request.resource_spans[0].scope_spans[0] for request in requests]
+        runs = [list(run) for _, run in groupby((s for scope in scopes for s in scope.spans), lambda s: s.trace_id)]
+        places = {
+            (number / len(runs) + step / len(run), number): span
+            for number, run in enumerate(runs)
+            for step, span in enumerate(run)
+        }
+        spans = (places[place] for place in sorted(places))
+        for number, (request, scope) in enumerate(zip(requests, scopes, strict=True)):
+            spread = ExportTraceServiceRequest()
+            resource = spread.resource_spans.add(resource=request.resource_spans[0].resource)
+            resource.scope_spans.add(scope=scope.scope, spans=islice(spans, len(scope.spans)))
+            (folder / f"traces-{number:06}.pb").write_bytes(spread.SerializeToString())
+        shutil.copy(workload / "truth.json", folder)
     return folder
 
 

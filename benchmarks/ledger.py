@@ -16,6 +16,7 @@ from benchmarks.harness import (
     median_seconds,
     send_workload,
     spanledger_server,
+    spread_out,
     truth_of,
 )
 
@@ -54,31 +55,36 @@ def main() -> None:
 
     rate = ingest_when_empty(plain)
     results.add("Ingest, committed and visible", rate, "spans/s")
+    peer = None
     if options.peer_spans:
         command, workload = mlflow_peer.install(cache), make_workload(cache, options.peer_spans, "--seed=2")
         peers = {workers: mlflow_peer.ingest(command, workload, workers) for workers in (1, 2)}
         for workers, (peer_rate, launch) in peers.items():
             results.add(f"MLflow, {workers} worker(s): ingest", peer_rate, "spans/s")
             results.add(f"MLflow, {workers} worker(s): launch to first accepted span", launch, "s")
-        results.add("Ingest against MLflow at its best", rate / max(peers.values())[0], "times", at_least=20)
+        peer = max(peers.values())[0]
+        results.add("Ingest against MLflow at its best", rate / peer, "times", at_least=50)
     twins = ingest_when_empty(make_workload(cache, options.spans, "--seed=2", "--twins"))
     results.add("Ingest with twins", 100 * twins / rate, "%", at_least=70)
+    results.add("Ingest with each run spread over many requests", ingest_when_empty(spread_out(plain), 1), "spans/s")
 
     with tempfile.TemporaryDirectory(dir=cache) as empty, spanledger_server(Path(empty)) as server:
         results.add("Launch to first accepted span", server.first_span_seconds, "s", under=1.5)
         server.get("/api/report")
         results.add("Memory, idle", server.memory_mb(), "MB", under=200)
     if options.stored:
-        _at_scale(cache, options.stored, plain, rate, results)
+        _at_scale(cache, options.stored, plain, rate, peer, results)
     results.exit()
 
 
-def _at_scale(cache: Path, stored: int, more: Path, rate: float, results: Results) -> None:
+def _at_scale(cache: Path, stored: int, more: Path, rate: float, peer: float | None, results: Results) -> None:
     """Leaves its ledger in the cache, for the other benchmarks."""
     data, large = cache / f"ledger-{stored}", make_workload(cache, stored, "--customers=100000")
     shutil.rmtree(data, ignore_errors=True)
     with spanledger_server(data) as server:
-        results.add(f"Ingest of {stored:,} spans", ingest(server, large), "spans/s")
+        results.add(f"Ingest of {stored:,} spans", sustained := ingest(server, large), "spans/s")
+        if peer:
+            results.add("The same against MLflow at its best", sustained / peer, "times")
         results.add(f"Ingest with {stored:,} stored", 100 * ingest(server, more) / rate, "%", at_least=70)
         time.sleep(5)
         seconds = median_seconds(lambda: server.get("/api/report?by=day,model"))

@@ -1,4 +1,4 @@
-"""Full load for long: memory must stay flat, and every span be counted once. Half an hour takes 15 GB of disk."""
+"""Full load for long: memory must stay flat, and every span be counted once. Half an hour takes 20 GB of disk."""
 
 import argparse
 import re
@@ -43,16 +43,17 @@ def main() -> None:
         ThreadPoolExecutor(4) as threads,
     ):
         began, memory = time.perf_counter(), []
-        while time.perf_counter() - began < options.minutes * 60:
+        while time.perf_counter() - began < options.minutes * 60 or len(memory) < 4:
             list(threads.map(send, map(partial(Template.for_round, number=len(memory)), templates)))
             memory.append(server.memory_mb())
         if server.get("/api/report?by=").json()["total"]["calls"] != truth["calls"] * len(memory):
             raise RuntimeError("the report has the wrong number of calls")
-        spans, quarter = truth["spans"] * len(memory), max(len(memory) // 4, 1)
+        spans, quarter = truth["spans"] * len(memory), len(memory) // 4
         results.add(f"Ingest of {spans:,} spans", spans / (time.perf_counter() - began), "spans/s")
-        early, late = statistics.median(memory[quarter : 2 * quarter]), statistics.median(memory[-quarter:])
-        results.add("Memory in the second quarter", early, "MB")
-        results.add("Memory in the last quarter", late, "MB", under=early * 1.1)
+        medians = [statistics.median(memory[part * quarter : (part + 1) * quarter]) for part in range(4)]
+        for name, median in zip(("first", "second", "third"), medians, strict=False):
+            results.add(f"Memory in the {name} quarter", median, "MB")
+        results.add("Memory in the last quarter", medians[3], "MB", under=medians[1] * 1.1)
         results.add("Memory, at its highest", server.peak_mb, "MB", under=1000)
     results.exit()
 

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from spanledger.books import Books
 from spanledger.dialects import Reader
-from spanledger.ledger.counting import count_calls
+from spanledger.ledger import settle
+from spanledger.ledger.links import linked_sets, links_of
 from spanledger.ledger.pricing import price_entries
 from spanledger.ledger.settle import count_batches
 from spanledger.model.money import plain
@@ -20,20 +21,25 @@ from spanledger.model.span import Context, Origin, Span
 from spanledger.model.usage import Usage
 from spanledger.prices import PriceBook
 from spanledger.store.entries import read_entries
-from tests.support import CASES, case_requests
+from tests.support import CASES, case_requests, count_calls
 
 SECOND = 10**9
 encode = json.Encoder(order="sorted", decimal_format=plain).encode
 
 
-def tangle(random, size):
+@pytest.fixture(autouse=True)
+def only_linked_traces_are_counted_together(monkeypatch):
+    monkeypatch.setattr(settle, "_SPANS_IN_CACHE", 1)
+
+
+def tangle(random, size, traces=3, seconds=6):
     """Spans from so few ids, models and times that twins, roll-ups, cycles and clashing ids are all common."""
     for _ in range(size):
-        start = 1_800_000_000 * SECOND + random.randrange(6) * SECOND
+        start = 1_800_000_000 * SECOND + random.randrange(seconds) * SECOND
         role = random.choice(["call"] * 5 + ["agent", "agent", "tool", "workflow", "other"])
         counts = Usage(random.choice([100, 200]), random.choice([1, 2]))
         yield Span(
-            trace_id=f"{random.randint(1, 3):032x}",
+            trace_id=f"{random.randint(1, traces):032x}",
             span_id=random.randint(1, 12),
             parent_id=random.randint(0, 12) if random.random() < 0.7 else 0,
             start_ns=start,
@@ -83,8 +89,18 @@ def test_counting_ignores_order_and_repeats(seed, size):
     assert counted_at_once(again) == counted_at_once(spans)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_settling_tangles_piece_by_piece_equals_counting_them_at_once(books, store, seed):
+@settings(max_examples=600)
+@given(st.integers(0, 2**32), st.integers(2, 40), st.integers(2, 12), st.sampled_from([2, 6, 30]))
+def test_traces_that_are_not_linked_may_be_counted_apart(seed, size, traces, seconds):
+    spans = list(tangle(Random(seed), size, traces, seconds))
+    sets = linked_sets(links_of(spans))
+    firsts = {sets.first(span.trace_id) for span in spans}
+    apart = [counted_at_once([span for span in spans if sets.first(span.trace_id) == first]) for first in firsts]
+    assert sum(apart, Counter()) == counted_at_once(spans)
+
+
+@pytest.mark.parametrize(("seed", "requests"), [(0, 12), (1, 12), (2, 12), (3, 1), (4, 1)])
+def test_settling_tangles_piece_by_piece_equals_counting_them_at_once(books, store, seed, requests):
     if store == "clickhouse" and seed:
         pytest.skip("one seed is enough for the slower store")
     random, spans = Random(seed), []
@@ -100,7 +116,7 @@ def test_settling_tangles_piece_by_piece_equals_counting_them_at_once(books, sto
             )
             for span in tangle(random, random.randint(2, 20))
         ]
-    deliver(books, spans, random, requests=12)
+    deliver(books, spans, random, requests)
     assert stored(books) == counted_at_once(spans)
 
 

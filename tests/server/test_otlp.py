@@ -97,7 +97,7 @@ def test_a_store_that_cannot_write_asks_for_a_retry(local):
 
 
 def test_settling_that_is_held_up_refuses_more_and_then_recovers(local, data, monkeypatch):
-    monkeypatch.setattr(settler, "MOST_BACKLOG", 2)
+    monkeypatch.setattr(settler.Settler, "most_backlog", 2)
     (data / "scratch").rmdir()
     assert post(local, request(chat(), chat())).status == 200
     assert post(local, request(chat())).status == 503

@@ -10,7 +10,7 @@ from hashlib import blake2b
 from itertools import islice
 
 import zstandard
-from msgspec import Struct, msgpack
+from msgspec import Raw, Struct, msgpack
 from msgspec.structs import replace
 
 from spanledger.ledger.settler import Settler
@@ -29,7 +29,12 @@ _MOST_NEEDLES = 20  # with more, decoding every batch is quicker than searching 
 _LONGEST_RUN_US = 3600 * 10**6
 
 
-class _Start(Struct, gc=False):
+class _Start(Struct, array_like=True, gc=False):
+    """The first fields of a Span."""
+
+    trace_id: Raw
+    span_id: Raw
+    parent_id: Raw
     start_ns: int
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from spanledger.ledger.delivery import Delivery, Receipt
 from spanledger.ledger.forget import Forgetter
 from spanledger.ledger.readers import Readers
-from spanledger.ledger.settler import SPANS_AT_ONCE, Settler
+from spanledger.ledger.settler import Settler
 from spanledger.otlp import Encoding, Signal
 from spanledger.store.group_commit import Tallies
 from spanledger.store.store import Store
@@ -21,6 +21,7 @@ _ROOM_SECONDS = 2  # exporters give up after ten, retries included
 class Intake:
     def __init__(self, store: Store, settler: Settler, readers: Readers, forgetter: Forgetter) -> None:
         self._journal, self._settler, self._readers, self._forgetter = store.journal, settler, readers, forgetter
+        self.refused_requests: Counter[int] = Counter()  # by HTTP status, since the start; the server counts them
         self._other_keys = set(store.journal.tallies().get(OTHER_KEYS, ()))
 
     def receive(self, signal: Signal, body: bytes, encoding: Encoding, content_encoding: str = "identity") -> Receipt:
@@ -32,7 +33,7 @@ class Intake:
         self._settler.make_room(_ROOM_SECONDS)
 
     def read(self, signal: Signal, body: bytes, encoding: Encoding, content_encoding: str = "identity") -> Delivery:
-        behind = self._settler.backlog >= SPANS_AT_ONCE
+        behind = self._settler.backlog >= self._settler.spans_at_once
         return self._readers.read(signal, body, encoding, content_encoding, behind=behind)
 
     def commit(self, deliveries: Iterable[Delivery]) -> Receipt:

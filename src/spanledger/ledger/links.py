@@ -1,10 +1,12 @@
 """Links are a superset of the ways in which `twins` and `hosted` join traces. The hashes are a stored format."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from operator import attrgetter
 
 from xxhash import xxh3_64_intdigest as digest
 
+from spanledger.ledger.sets import Sets
 from spanledger.ledger.twins import CLOCK_SLACK_NS, LONGEST_STREAM_NS, awaits_stream_log, uncached_input_of
 from spanledger.ledger.witnesses import SLACK_NS, counts_of
 from spanledger.model.hosted import Hosted, session_alias
@@ -52,6 +54,41 @@ def links_of(spans: Iterable[Span]) -> list[Link]:
             elif awaits_stream_log(span):
                 links.append(Link(span.trace_id, None, None, stream, _STREAM_REQUEST, start_ms, 0))
     return links
+
+
+def linked_sets(links: Sequence[Link]) -> Sets[str]:
+    """The traces whose links match, as they would in the store, and a few more."""
+    sets = Sets[str]()
+    owners: dict[int, str] = {}
+    for link in links:
+        if link.response_key is not None and owners.setdefault(link.response_key, link.trace_id) != link.trace_id:
+            sets.join(owners[link.response_key], link.trace_id)
+    if len({link.emitter_key for link in links}) > 1:
+        in_order = sorted(links, key=attrgetter("start_ms"))
+        for key in "id_key", "shape_key":
+            _join_overlapping(zip(map(attrgetter(key), in_order), in_order, strict=True), sets)
+    return sets
+
+
+def _join_overlapping(in_order: Iterable[tuple[int | None, Link]], sets: Sets[str]) -> None:
+    """Each chain of overlapping links with one key is joined whole, unless it is one emitter's alone."""
+    chains: list[list[Link]] = []
+    latest: dict[int | None, tuple[int, Link, list[Link] | None]] = {}  # its end, its first link, and all if several
+    for key, link in in_order:
+        if key is None:
+            continue
+        end_ms, last = link.start_ms + link.length_ms, latest.get(key)
+        if last is None or last[0] < link.start_ms:
+            latest[key] = end_ms, link, None
+            continue
+        if (chain := last[2]) is None:
+            chains.append(chain := [last[1]])
+        chain.append(link)
+        latest[key] = max(end_ms, last[0]), last[1], chain
+    for first, *others in chains:
+        if any(link.emitter_key != first.emitter_key for link in others):
+            for link in others:
+                sets.join(first.trace_id, link.trace_id)
 
 
 def _hosted_links(span: Span, mark: Hosted) -> Iterator[Link]:

@@ -4,8 +4,10 @@ from collections.abc import Collection, Iterable
 
 from spanledger.ledger.counting import add_span
 from spanledger.ledger.links import links_of
+from spanledger.model.link import Link
 from spanledger.model.span import Span
 from spanledger.store import index
+from spanledger.store.batches import Piece, spans_in
 from spanledger.store.database import Transaction
 from spanledger.store.store import Store
 
@@ -16,39 +18,65 @@ Traces = dict[str, dict[int, Span]]
 _MOST_STEPS = 4
 
 
-def load_traces(
-    store: Store, transaction: Transaction, trace_ids: Collection[str], last_batch: int | None = None
-) -> Traces:
-    traces: Traces = {}
-    for trace_id, spans in store.settled_spans(transaction, trace_ids, last_batch):
-        trace = traces.setdefault(trace_id, {})
-        for span in spans:
+class Neighbourhood:
+    """Stored traces, still encoded, with their links and the range of their spans' starts."""
+
+    def __init__(self) -> None:
+        self.pieces: dict[str, list[Piece]] = {}
+        self.links: list[Link] = []
+        # If the chain goes on, the last traces found. Their own neighbours are missing, so they help to count the
+        # others but must not be restated themselves.
+        self.outermost: set[str] = set()
+        self._starts_ns: list[int] = []
+
+    @property
+    def times_us(self) -> tuple[int, int]:
+        return min(self._starts_ns, default=0) // 1000, max(self._starts_ns, default=0) // 1000
+
+    def add(self, trace_id: str, pieces: list[Piece], spans: Collection[Span]) -> None:
+        self.pieces[trace_id] = pieces
+        self.links += links_of(spans)
+        starts = [span.start_ns for span in spans]
+        self._starts_ns += min(starts), max(starts)
+
+    def widen(
+        self,
+        store: Store,
+        transaction: Transaction,
+        linked: set[str],
+        known: Collection[str] = (),
+        last_batch: int | None = None,
+    ) -> None:
+        """Follow the links, and go on from the `linked` traces, to all that are not `known`."""
+        followed = 0
+        for _ in range(_MOST_STEPS):
+            linked |= index.linked_traces(transaction, self.links[followed:])
+            followed = len(self.links)
+            wanted = {id for id in linked if id not in known and id not in self.pieces}
+            if not (ring := store.settled_pieces(transaction, wanted, last_batch)):
+                return
+            for trace_id, pieces in ring.items():
+                self.add(trace_id, pieces, decode_trace(pieces).values())
+            linked = set()
+        self.outermost = set(ring)
+
+
+def decode_trace(pieces: Iterable[Piece]) -> dict[int, Span]:
+    trace: dict[int, Span] = {}
+    for piece in pieces:
+        for span in spans_in(piece):
             add_span(trace, span)
-    return traces
+    return trace
 
 
-def load_neighbours(
-    store: Store,
-    transaction: Transaction,
-    known: Collection[str],
-    linked: set[str],
-    stored: Iterable[Span],
-    last_batch: int | None = None,
-) -> tuple[Traces, set[str]]:
-    """Follow the links of `stored` spans, and go on from the `linked` traces, to all that are not `known`.
-
-    Returns the traces found, and the ids of the outermost ones if the chain goes on: their own neighbours are missing,
-    so they help to count the others but must not be restated themselves.
-    """
-    found: Traces = {}
-    for _ in range(_MOST_STEPS):
-        linked |= index.linked_traces(transaction, links_of(stored))
-        ring = load_traces(store, transaction, {id for id in linked if id not in known and id not in found}, last_batch)
-        if not ring:
-            return found, set()
-        found |= ring
-        linked, stored = set(), spans_of(ring)
-    return found, set(ring)
+def load_traces(store: Store, transaction: Transaction, trace_ids: Collection[str]) -> tuple[Traces, Traces]:
+    """The settled traces with these ids, and their neighbours."""
+    around, own = Neighbourhood(), {}
+    for trace_id, pieces in store.settled_pieces(transaction, trace_ids).items():
+        own[trace_id] = decode_trace(pieces)
+        around.add(trace_id, pieces, own[trace_id].values())
+    around.widen(store, transaction, set())
+    return own, {id: decode_trace(pieces) for id, pieces in around.pieces.items() if id not in own}
 
 
 def spans_of(traces: Traces) -> list[Span]:

@@ -23,9 +23,10 @@ from spanledger.store.batches import pack_spans
 _WORKERS = min((os.cpu_count() or 1) - 1, 2) if os.name == "posix" else 0  # beyond two, settling is the limit
 _LANES = 3  # requests that may wait at one worker, so that it is never idle between two
 _LEAST_BYTES = 16 << 10  # a smaller request is quicker to read than to hand over
-_HEAVY_SHARE = 0.1  # of a second spent reading, within one second
+_HEAVY_SHARE = 0.05  # of a second spent reading, within one second
 _IDLE_SECONDS = 20
 _LANE_SECONDS = 0.1
+_NICENESS = 5  # settling cannot be shared out, so it has the first claim on a core
 
 
 class Readers:
@@ -79,10 +80,8 @@ class Readers:
         ours, theirs = zip(*(Pipe() for _ in range(_LANES)), strict=True)
         numbers = [lane.fileno() for lane in theirs]
         command = [sys.executable, "-P", "-m", __name__, *map(str, numbers)]
-        # In a session of its own, Ctrl-C does not reach it. It ends when its lanes close, however this process ends.
-        self._workers.append(
-            subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=numbers, start_new_session=True)
-        )
+        # Ctrl-C does not reach another process group. It ends when its lanes close, however this process ends.
+        self._workers.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=numbers, process_group=0))
         for lane in theirs:
             lane.close()
         threading.Thread(target=self._open_lanes, args=(ours,), name="reader-start", daemon=True).start()
@@ -111,5 +110,6 @@ def _work(lanes: list[Connection]) -> None:
 
 if __name__ == "__main__":
     tune_for_bulk_work()
+    os.nice(_NICENESS)
     with suppress(EOFError, OSError):
         _work([Connection(int(number)) for number in sys.argv[1:]])

@@ -2,70 +2,118 @@
 
 It has two steps, so that DuckDB can post one settlement while Python counts the next. Only posting moves the mark of
 what is settled. After a crash between the two, the same batches are counted again.
+
+The store is quickest with very many rows at once, and Python with few: objects that fit the processor's cache take half
+the time. So traces stay encoded, and are decoded a few at a time, once to link them and again to count them.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, json
 
 from spanledger.ledger.counting import add_span, count_traces
-from spanledger.ledger.links import links_of
-from spanledger.ledger.neighbourhood import Traces, load_neighbours, load_traces, spans_of, start_times_us
+from spanledger.ledger.links import linked_sets, links_of
+from spanledger.ledger.neighbourhood import Neighbourhood, decode_trace
 from spanledger.ledger.pricing import price_entries
-from spanledger.model.entry import Entry
-from spanledger.model.span import Span
+from spanledger.ledger.tree import Trace
+from spanledger.model.link import Link
 from spanledger.prices import PriceBook, RateCard
 from spanledger.store import index
-from spanledger.store.batches import unpack
+from spanledger.store.batches import Piece, outline, spans_in
 from spanledger.store.entries import delete_entries, insert_entries, save_rates
+from spanledger.store.index import Place
+from spanledger.store.spool import Spool
 from spanledger.store.store import Store
+
+_SPANS_IN_CACHE = 700
 
 
 class Settlement(Struct):
     last_batch: int
-    entries: list[Entry]
-    cards: dict[str, RateCard]
+    entries: Spool
     restated: set[str]  # the traces whose earlier entries these replace
     restated_times_us: tuple[int, int]
-    sealed: dict[str, set[int]]  # the spans whose entries stay all the same
+    cards: dict[str, RateCard] = {}
+    sealed: dict[str, set[int]] = {}  # the spans whose entries stay all the same
+
+
+class _Changes(Struct):
+    """What some batches add to the stored traces. Repeats add nothing."""
+
+    earlier: Neighbourhood
+    pieces: dict[str, list[Piece]] = {}  # all of each changed trace
+    links: list[Link] = []
+    places: list[Place] = []
 
 
 def count_batches(store: Store, book: PriceBook, batches: Sequence[tuple[int, bytes]]) -> Settlement:
-    """Count again every trace that the batches change, and those that may hold its twins. Repeats change nothing."""
-    arrived = [(batch, unpack(body)) for batch, body in batches]
+    """Count again every trace that the batches change, and those that may hold its twins."""
     counted = batches[0][0] - 1
+    changes = _find_changes(store, batches, counted)
+    earlier = changes.earlier
     with store.database.transaction() as transaction:
-        stored = load_traces(store, transaction, {id for _, traces in arrived for id in traces}, counted)
-        changed: Traces = {}
-        new: list[Span] = []
-        places = []
-        for batch, traces in arrived:
-            for trace_id, spans in traces.items():
-                trace = changed.get(trace_id) or dict(stored.get(trace_id, ()))
-                if added := [span for span in spans if add_span(trace, span)]:
-                    new += added
-                    changed[trace_id] = trace
-                    places.append((trace_id, batch))
-        revised = {trace_id: trace for trace_id, trace in stored.items() if trace_id in changed}
-        linked = index.linked_traces(transaction, links_of(new), then_add=True)
-        neighbours, outermost = load_neighbours(store, transaction, changed, linked, spans_of(revised), counted)
-        index.add_places(transaction, places)
+        linked = index.linked_traces(transaction, changes.links, then_add=True)
+        earlier.widen(store, transaction, linked, changes.pieces, counted)
+        index.add_places(transaction, changes.places)
 
-    counting = count_traces((changed | neighbours).values())
-    entries = [e for e in counting.entries if e.trace_id not in outermost] if outermost else counting.entries
-    earlier = revised | neighbours
-    times = start_times_us(spans_of(earlier)) if earlier else (0, 0)
-    cards = price_entries(entries, book)
-    return Settlement(batches[-1][0], entries, cards, earlier.keys() - outermost, times, counting.sealed)
+    outermost = earlier.outermost
+    settlement = Settlement(batches[-1][0], store.database.spool(), earlier.pieces.keys() - outermost, earlier.times_us)
+    for traces in _few_at_a_time(earlier.pieces | changes.pieces, changes.links + earlier.links):
+        counting = count_traces(traces)
+        entries = [e for e in counting.entries if e.trace_id not in outermost] if outermost else counting.entries
+        settlement.cards |= price_entries(entries, book)
+        settlement.sealed |= counting.sealed
+        settlement.entries.add(entries)
+    return settlement
+
+
+def _find_changes(store: Store, batches: Sequence[tuple[int, bytes]], counted: int) -> _Changes:
+    arrived: dict[str, list[tuple[int, Piece]]] = defaultdict(list)
+    for batch, body in batches:
+        for trace_id, piece in outline(body).items():
+            arrived[trace_id].append((batch, piece))
+    with store.database.transaction() as transaction:
+        stored = store.settled_pieces(transaction, arrived, counted)
+    changes = _Changes(Neighbourhood())
+    for trace_id, arrivals in arrived.items():
+        old = stored.get(trace_id, [])
+        trace = decode_trace(old)
+        old_spans, new = list(trace.values()), []
+        for batch, piece in arrivals:
+            if added := [span for span in spans_in(piece) if add_span(trace, span)]:
+                new.append(piece)
+                changes.links += links_of(added)
+                changes.places.append(Place(trace_id, batch))
+        if new:
+            changes.pieces[trace_id] = old + new
+            if old:
+                changes.earlier.add(trace_id, old, old_spans)
+    return changes
+
+
+def _few_at_a_time(pieces: dict[str, list[Piece]], links: list[Link]) -> Iterator[list[Trace]]:
+    """Traces that are linked come together."""
+    sets = linked_sets(links)
+    traces: list[Trace] = []
+    spans = 0
+    for first in list(pieces):
+        if first in pieces:
+            for trace_id in sets.of(first):
+                traces.append(trace := decode_trace(pieces.pop(trace_id)))
+                spans += len(trace)
+        if spans >= _SPANS_IN_CACHE or (traces and not pieces):
+            yield traces
+            traces, spans = [], 0
 
 
 def post(store: Store, settlement: Settlement) -> None:
-    with store.database.transaction() as transaction:
+    with settlement.entries as entries, store.database.transaction() as transaction:
         times, sealed = settlement.restated_times_us, settlement.sealed
         if whole := settlement.restated - sealed.keys():
             delete_entries(transaction, whole, times, except_spans=())
         for trace_id in settlement.restated & sealed.keys():
             delete_entries(transaction, [trace_id], times, except_spans=sealed[trace_id])
-        insert_entries(transaction, settlement.entries)
+        insert_entries(transaction, entries)
         save_rates(transaction, {card_id: json.encode(card) for card_id, card in settlement.cards.items()})
         transaction.mark_settled(settlement.last_batch)

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
 from math import inf
 
@@ -14,15 +14,17 @@ from spanledger.store.store import Store
 
 log = logging.getLogger(__name__)
 
-SPANS_AT_ONCE = 40_000  # bounds the memory of one settlement
-MOST_BACKLOG = 250_000  # a few seconds' work, which is the longest that a report should wait
-_GATHER_SECONDS = 0.4  # each settlement scans the index once, so spans wait a little for company
+_SETTLEMENTS_BEHIND = 3  # a few seconds' work, which is the longest that a report should wait
 _SETTLEMENTS_IN_A_ROW = 12  # then other writers get their turn
 _RETRY_SECONDS = 1
 _IDLE_SECONDS = 1
+_POLL_SECONDS = 0.02
 
 
 class Settler:
+    spans_at_once = 120_000  # their entries just fill one of DuckDB's row groups, which is then written only once
+    _gather_seconds = 1.5  # each settlement scans the index once, so spans wait for company unless a report needs them
+
     def __init__(self, store: Store, prices: PriceFile) -> None:
         self._store, self._prices = store, prices
         self.writing = threading.RLock()  # held by whoever changes a table
@@ -46,16 +48,19 @@ class Settler:
         """To be held while entries or stored spans are changed."""
         return self.writing
 
+    @property
+    def most_backlog(self) -> int:
+        return self.spans_at_once * _SETTLEMENTS_BEHIND
+
     def make_room(self, timeout: float) -> None:
         with self._changed:
-            if not self._changed.wait_for(lambda: self.backlog < MOST_BACKLOG, timeout):
+            if not self._changed.wait_for(lambda: self.backlog < self.most_backlog, timeout):
                 raise UnavailableError(self.fault or f"{self.backlog:,} spans are waiting to be settled")
 
     def note_arrival(self, spans: int) -> None:
         with self._changed:
-            was_idle = self.backlog == 0
-            self.backlog += spans
-            if was_idle or self.backlog >= SPANS_AT_ONCE:
+            before, self.backlog = self.backlog, self.backlog + spans
+            if before == 0 or before < self.spans_at_once <= self.backlog:
                 self._changed.notify_all()
 
     def catch_up(self, seconds: float = inf) -> None:
@@ -78,7 +83,7 @@ class Settler:
             with self._changed:
                 has_work = self._changed.wait_for(lambda: self.backlog > 0 or self._stopping, _IDLE_SECONDS)
                 if has_work:
-                    self._changed.wait_for(self._is_urgent, _GATHER_SECONDS)
+                    self._changed.wait_for(self._is_urgent, self._gather_seconds)
                 if self._stopping:
                     return
             fault = self._attempt(has_work)
@@ -89,7 +94,7 @@ class Settler:
                     self._changed.wait_for(lambda: self._stopping, _RETRY_SECONDS)
 
     def _is_urgent(self) -> bool:
-        return self._stopping or self._waiting > 0 or self.backlog >= SPANS_AT_ONCE
+        return self._stopping or self._waiting > 0 or self.backlog >= self.spans_at_once
 
     def _attempt(self, has_work: bool) -> str | None:
         try:
@@ -113,17 +118,31 @@ class Settler:
             self._note_progress()  # a commit that reported a failure may have gone through
         journal, counted = self._store.journal, self._settled
         with ThreadPoolExecutor(1, "poster") as poster:
-            posting = poster.submit(self._note_progress)
+            posting: Future[None] | None = None
             for _ in range(_SETTLEMENTS_IN_A_ROW):
-                if not (batches := journal.batches_after(counted, SPANS_AT_ONCE)):
+                if not (batches := journal.batches_after(counted, self.spans_at_once)):
                     break
                 settlement = count_batches(self._store, self._prices.book(), batches)
-                posting.result()
+                if posting is not None:
+                    posting.result()
                 posting, counted = poster.submit(self._post, settlement), settlement.last_batch
-                del settlement
-                if self._stopping or journal.spans_after(counted) < SPANS_AT_ONCE // 8:
+                if not self._is_next_due(counted, posting):
                     break
-            posting.result()
+            if posting is None:
+                self._note_progress()
+            else:
+                posting.result()
+        self._store.database.shed_memory()
+
+    def _is_next_due(self, counted: int, posting: Future[None]) -> bool:
+        """Whether enough spans gather for another settlement while the last one is posted."""
+        while not self._stopping:
+            enough = self.spans_at_once // 20 if self._waiting else self.spans_at_once
+            if self._store.journal.spans_after(counted) >= enough:
+                return True
+            if wait([posting], _POLL_SECONDS).done:
+                break
+        return False
 
     def _post(self, settlement: Settlement) -> None:
         post(self._store, settlement)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from math import inf
 
 from spanledger.ledger.forget import Scrubber
-from spanledger.ledger.settler import MOST_BACKLOG, SPANS_AT_ONCE, Settler
+from spanledger.ledger.settler import Settler
 from spanledger.model.errors import SpanledgerError, UnavailableError
 from spanledger.prices.price_file import PriceFile
 from spanledger.store.binding import Role
@@ -27,6 +27,8 @@ _POLL_SECONDS = 0.05
 
 class SharedSettler(Settler):
     _store: SharedStore
+    spans_at_once = 40_000  # their entries go in the text of one statement
+    _gather_seconds = 0.4  # a report on another node cannot hurry this one
 
     def __init__(self, store: SharedStore, prices: PriceFile, role: Role) -> None:
         self._role, self._commits = role, store.commits
@@ -96,8 +98,8 @@ class SharedSettler(Settler):
             self._note_progress()
             try:
                 self._files.share()
-                if self._store.journal.spans_after(self._settled) < SPANS_AT_ONCE:
-                    self._store.journal.admit(MOST_BACKLOG // 2, self._current_scrubber().packed)
+                if self._store.journal.spans_after(self._settled) < self.spans_at_once:
+                    self._store.journal.admit(self.most_backlog, self._current_scrubber().packed)
                 self._settle_next()
                 if self._is_sweep_due():
                     self._begin_sweep()

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import combinations
 
+from spanledger.ledger.sets import Sets
 from spanledger.ledger.tree import Node
 from spanledger.model.model_names import bare_model
 from spanledger.model.span import Span
@@ -15,32 +16,12 @@ _NEARLY_ALL = 0.9
 _MOST_CANDIDATES = 32  # for one span in one round, so that a burst of identical calls is not quadratic
 
 
-class Twins:
-    """Sets of spans that are one call. A span that was never joined takes no room."""
-
-    def __init__(self) -> None:
-        self.sets: dict[Node, list[Node]] = {}
-
-    def of(self, node: Node) -> list[Node]:
-        return self.sets.get(node) or [node]
-
-    def first(self, node: Node) -> Node:
-        """Stands for the node's set, until the next join."""
-        return self.sets[node][0] if node in self.sets else node
+class Twins(Sets[Node]):
+    """Sets of spans that are one call."""
 
     def input_of(self, node: Node) -> int | None:
         """The largest that any span of the call reports."""
         return max((twin.span.usage.input_tokens or 0 for twin in self.of(node) if twin.span.usage), default=None)
-
-    def join(self, one: Node, other: Node) -> None:
-        if self.first(one) is self.first(other):
-            return
-        small, large = self.of(one), self.of(other)
-        if len(small) > len(large):
-            small, large = large, small
-        large += small
-        for node in (large[0], *small):
-            self.sets[node] = large
 
 
 def join_twins(calls: list[Node]) -> tuple[Twins, set[Node]]:

@@ -1,6 +1,7 @@
 """A span as the ledger keeps it. These fields are the allow-list: nothing else of a span reaches the disk.
 
-Field names are part of the stored format. Treat instances as immutable: they are shared, and left unfrozen for speed.
+The stored format has the fields of Span and Origin by position, so a new one goes last, and the others' by name.
+Treat instances as immutable: they are shared, and left unfrozen for speed.
 """
 
 from decimal import Decimal
@@ -30,7 +31,7 @@ class Context(Struct, omit_defaults=True, gc=False):
     labels: dict[str, str] | None = None
 
 
-class Origin(Struct, omit_defaults=True, gc=False):
+class Origin(Struct, array_like=True, omit_defaults=True, gc=False):
     """Where a span comes from: the same for all spans of one scope in one request."""
 
     emitter: str = ""  # the instrumentation scope's name
@@ -41,7 +42,7 @@ class Origin(Struct, omit_defaults=True, gc=False):
     context: Context | None = None  # from the resource; any span's own value beats it
 
 
-class Span(Struct, omit_defaults=True, gc=False):
+class Span(Struct, array_like=True, omit_defaults=True, gc=False):
     """The span's name is not kept, because some emitters put the prompt in it."""
 
     trace_id: str  # 32 lowercase hex digits

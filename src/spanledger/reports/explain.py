@@ -12,7 +12,7 @@ from msgspec import Struct, json
 from spanledger.books import Books
 from spanledger.ledger.counting import Counting, count_traces, home_of, repeats_tool
 from spanledger.ledger.hosted import booked_elsewhere
-from spanledger.ledger.neighbourhood import load_neighbours, load_traces, spans_of, start_times_us
+from spanledger.ledger.neighbourhood import load_traces, spans_of, start_times_us
 from spanledger.ledger.tree import Node, Trace, build_tree
 from spanledger.ledger.twins import in_order
 from spanledger.model.entry import Entry
@@ -94,12 +94,11 @@ def parse_trace_id(text: str) -> str:
 def explain_trace(books: Books, typed_id: str) -> Explanation:
     trace_id = parse_trace_id(typed_id)
     with books.reading() as transaction:
-        own = load_traces(books.store, transaction, {trace_id})
+        own, neighbours = load_traces(books.store, transaction, {trace_id})
         if not own:
             ids = ", ".join(row.record_id for row in decisions_of_run(books, trace_id, [])[0][:20])
             hint = f"`audit show` has its decisions: {ids}" if ids else "`report --by run` lists them"
             raise NotFoundError(f"no trace {trace_id} is in this ledger. {hint}")
-        neighbours, _ = load_neighbours(books.store, transaction, own, set(), spans_of(own))
         first, last = start_times_us(spans_of(own | neighbours))
         entries = entries_of_traces(transaction, own, (first, last))
         cards = read_rates(transaction, {entry.rate_id for entry in entries if entry.rate_id})

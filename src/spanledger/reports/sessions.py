@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, json
 
 from spanledger.books import Books
 from spanledger.ledger.hosted import Models, exported_models, share_id
-from spanledger.ledger.neighbourhood import load_neighbours, load_traces, spans_of
+from spanledger.ledger.neighbourhood import load_traces
 from spanledger.model.entry import Entry
 from spanledger.model.errors import NotFoundError
 from spanledger.model.hosted import is_alias
@@ -139,8 +139,9 @@ def session_report(books: Books, session_id: str) -> SessionReport:
         entries = _entries_by_session(transaction, ids)[session.head.id]
         cards = read_rates(transaction, {entry.rate_id for entry in entries if entry.rate_id})
         traces = {trace_id_of(session.head.id, root.turn.id) for root in roots}
-        own = load_traces(books.store, transaction, traces | {entry.trace_id for entry in entries if entry.summed})
-        others, _ = load_neighbours(books.store, transaction, own, set(), spans_of(own))
+        own, others = load_traces(
+            books.store, transaction, traces | {entry.trace_id for entry in entries if entry.summed}
+        )
     reporter = _TurnReporter(entries, cards, exported_models((own | others).values()))
     first = next((root for root in roots if root.turn.status != "queued"), None)
     turns = [

@@ -1,7 +1,7 @@
 """Spans as the journal holds them: grouped by trace, so that one trace can be read without decoding the others."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import zstandard
 from msgspec import Raw, msgpack
@@ -9,18 +9,17 @@ from msgspec import Raw, msgpack
 from spanledger.model.span import Span
 
 Traces = dict[str, list[Span]]
+Piece = Raw  # the spans of one trace in one batch, encoded
 Packed = tuple[int, bytes]  # how many spans, and the body
 
 _BATCH_SPANS = 1024  # a look-up decompresses a whole batch, so they stay small
 
-# Half of a batch is random ids. These settings find the short repeats between them, and higher levels find no more.
-_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(
-    1, strategy=zstandard.STRATEGY_LAZY, min_match=5, search_log=1, write_checksum=True
-)
+# Half of a batch is random ids. Short matches find the repeats between them, and higher levels only 3% more.
+_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(1, min_match=4, write_checksum=True)
 
 _decode_all = msgpack.Decoder(Traces).decode
-_decode_outline = msgpack.Decoder(dict[str, Raw]).decode
-_decode_trace = msgpack.Decoder(list[Span]).decode
+_decode_outline = msgpack.Decoder(dict[str, Piece]).decode
+spans_in = msgpack.Decoder(list[Span]).decode
 
 
 def by_trace(spans: Iterable[Span]) -> Traces:
@@ -39,8 +38,14 @@ def pack_spans(spans: list[Span]) -> list[Packed]:
     return [(len(chunk), pack(by_trace(chunk))) for chunk in chunks]
 
 
-def unpack(body: bytes, only: Container[str] | None = None) -> Traces:
-    data = zstandard.decompress(body)
-    if only is None:
-        return _decode_all(data)
-    return {trace_id: _decode_trace(raw) for trace_id, raw in _decode_outline(data).items() if trace_id in only}
+def unpack(body: bytes) -> Traces:
+    return _decode_all(zstandard.decompress(body))
+
+
+def outline(body: bytes) -> dict[str, Piece]:
+    """Each piece keeps the whole batch in memory, until it is copied."""
+    return _decode_outline(zstandard.decompress(body))
+
+
+def unpacked_bytes(body: bytes) -> int:
+    return zstandard.frame_content_size(body)

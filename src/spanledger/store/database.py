@@ -3,33 +3,34 @@
 import os
 import shutil
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import duckdb
-from msgspec import json
 
 from spanledger.model.errors import UnavailableError
 from spanledger.model.files import sync_folder
 from spanledger.store.migrate import APPLIED_QUERY, APPLIED_TABLE, pending_migrations
+from spanledger.store.spool import Spool
 
 Parameters = Sequence[object] | Mapping[str, object]
+Rows = Sequence[object] | Spool  # of structs or dicts
 
 _MB_PER_THREAD = 100  # with less, a large grouping runs out of memory before it can spill
 _STORAGE = "v2.0.0"
 _QUIET_SECONDS = 120
-_encode_lines = json.Encoder().encode_lines
+_GROWTH_WHILE_OPEN = 1 << 30  # some 15 million spans, and 15 MB of memory
 _STORE_FAILURES = (duckdb.OperationalError, duckdb.FatalException, duckdb.ConnectionException, OSError)
 
 
 class Transaction:
     """Sees one state of the tables throughout. For one thread."""
 
-    def __init__(self, cursor: duckdb.DuckDBPyConnection, scratch: Iterator[Path]) -> None:
-        self._cursor, self._scratch = cursor, scratch
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, spool: Callable[[], Spool]) -> None:
+        self._cursor, self.spool = cursor, spool
 
     def run(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
         return self._cursor.execute(sql, parameters).fetchall()
@@ -40,20 +41,16 @@ class Transaction:
         while piece := result.fetchmany(rows):
             yield piece
 
-    def rows(self, rows: Sequence[object], columns: Mapping[str, str]) -> AbstractContextManager[str]:
-        """Structs or dicts as a table, to be named in a FROM clause."""
-        return self.lines(_encode_lines(rows), columns)
-
     @contextmanager
-    def lines(self, lines: bytes, columns: Mapping[str, str]) -> Iterator[str]:
-        """DuckDB reads a file of JSON lines ten times faster than any parameter, and off the GIL."""
-        path = next(self._scratch)
-        try:
-            path.write_bytes(lines)
-            types = ", ".join(f"{quote(name)}: {quote(kind)}" for name, kind in columns.items())
-            yield f"read_json({quote(str(path))}, format = 'newline_delimited', columns = {{{types}}})"
-        finally:
-            path.unlink(missing_ok=True)
+    def rows(self, rows: Rows, columns: Mapping[str, str]) -> Iterator[str]:
+        """As a table, to be named in a FROM clause."""
+        if isinstance(rows, Spool):
+            # The join adds nothing but keeps an INSERT on one thread: on several, each row is copied once more.
+            yield f"(SELECT given.* FROM {_read(rows, columns)} AS given POSITIONAL JOIN (SELECT 1 WHERE false))"
+        else:
+            with self.spool() as spool:
+                spool.add(rows)
+                yield _read(spool, columns)
 
     @contextmanager
     def fetched(self, sql: str, parameters: Parameters, columns: Mapping[str, str]) -> Iterator[tuple[str, Parameters]]:
@@ -75,6 +72,8 @@ class Database:
         self._opening = threading.Condition()
         self._cursors = 0
         self._connection: duckdb.DuckDBPyConnection | None = None
+        self._bytes_when_opened = 0
+        shutil.rmtree(self._scratch, ignore_errors=True)
         with self._cursor() as cursor:
             cursor.execute(APPLIED_TABLE)
             for script in pending_migrations("duckdb", {row[0] for row in cursor.execute(APPLIED_QUERY).fetchall()}):
@@ -93,8 +92,11 @@ class Database:
         """Commits at the end of the block, unless it raises."""
         with self._cursor() as cursor:
             cursor.begin()
-            yield Transaction(cursor, (self._scratch / f"{number}.jsonl" for number in self._numbers))
+            yield Transaction(cursor, self.spool)
             cursor.commit()
+
+    def spool(self) -> Spool:
+        return Spool(self._scratch / f"{next(self._numbers)}.jsonl")
 
     def checkpoint(self, when_log_exceeds: int = 0) -> None:
         """Fold the write-ahead log into the file, where rows take a tenth of the room."""
@@ -102,6 +104,12 @@ class Database:
             if self._path.with_name(f"{self._path.name}.wal").stat().st_size > when_log_exceeds:
                 with self._cursor() as cursor:
                     cursor.execute("CHECKPOINT")
+
+    def shed_memory(self) -> None:
+        """Until it is closed, DuckDB keeps a description of all that it has written, outside its limit of memory."""
+        with self._opening:
+            if not self._cursors and self._path.stat().st_size > self._bytes_when_opened + _GROWTH_WHILE_OPEN:
+                self.close()
 
     def copy_to(self, path: Path) -> None:
         """One state of the tables, in a new file. Writers go on meanwhile."""
@@ -149,20 +157,25 @@ class Database:
             raise UnavailableError(f"cannot use {self._path}: {str(error).splitlines()[0]}") from error
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
-        shutil.rmtree(self._scratch, ignore_errors=True)
         self._scratch.mkdir(exist_ok=True)
+        self._bytes_when_opened = self._path.stat().st_size if self._path.exists() else 0
         return duckdb.connect(
             self._path,
             config={
                 "storage_compatibility_version": _STORAGE,
                 "memory_limit": f"{self._memory_mb}MB",
                 "threads": min(os.cpu_count() or 1, self._memory_mb // _MB_PER_THREAD),
-                "checkpoint_threshold": "64MB",
+                "checkpoint_threshold": "32MB",  # a full settlement is more, and so skips the write-ahead log
                 "temp_directory": str(self._scratch / "spill"),
                 "autoinstall_known_extensions": False,
                 "python_enable_replacements": False,
             },
         )
+
+
+def _read(spool: Spool, columns: Mapping[str, str]) -> str:
+    types = ", ".join(f"{quote(name)}: {quote(kind)}" for name, kind in columns.items())
+    return f"read_json({quote(str(spool.path))}, format = 'newline_delimited', columns = {{{types}}})"
 
 
 def quote(text: str) -> str:

@@ -7,6 +7,7 @@ from spanledger.model.entry import Entry
 from spanledger.model.span import Context
 from spanledger.model.usage import Usage
 from spanledger.store.database import Parameters, Transaction
+from spanledger.store.spool import Spool
 
 _MONEY = "DECIMAL(38, 12)"
 _CONTEXT = dict.fromkeys(Context.__struct_fields__, "VARCHAR") | {
@@ -42,7 +43,7 @@ _SELECTED = ", ".join(TRACE_HEX if name == "trace_id" else f'"{name}"' for name 
 TRACE_LIST = "(SELECT unnest(string_split($traces, ','))::UUID)"
 
 
-def insert_entries(transaction: Transaction, entries: Sequence[Entry]) -> None:
+def insert_entries(transaction: Transaction, entries: Sequence[Entry] | Spool) -> None:
     if entries:
         with transaction.rows(entries, _JSON_TYPES) as table:
             transaction.run(f"{_INSERT} FROM {table}")

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+from msgspec import Struct
+
 from spanledger.model.link import Link
 from spanledger.store.database import Transaction
 from spanledger.store.entries import TRACE_HEX, TRACE_LIST
@@ -17,18 +19,29 @@ LINK_TYPES = {
     "length_ms": "BIGINT",
 }
 
-_LINKED_TRACES = """
-WITH probe AS MATERIALIZED (SELECT * FROM {probe}),
+# A cache or a mock repeats one reply without end. Its first reports hold the call, and the rest need no new count.
+_MOST_WITH_ONE_KEY = 100
+
+_OVERLAP = """near.emitter_key != probe.emitter_key
+    AND near.start_ms <= probe.start_ms + probe.length_ms AND probe.start_ms <= near.start_ms + near.length_ms"""
+_LINKED_TRACES = f"""
+WITH probe AS MATERIALIZED (SELECT * FROM {{probe}}),
 near AS MATERIALIZED (
     SELECT * FROM links WHERE start_ms <= $last AND start_ms + length_ms >= $first AND emitter_key != $only_emitter
 )
-SELECT {trace_hex} FROM (
-    SELECT trace_id FROM links WHERE response_key IN (SELECT response_key FROM probe)
-    UNION SELECT near.trace_id FROM near JOIN probe USING (id_key) WHERE {overlap}
-    UNION SELECT near.trace_id FROM near JOIN probe USING (shape_key) WHERE {overlap}
+SELECT {TRACE_HEX} FROM (
+    SELECT trace_id FROM (
+        SELECT trace_id, row_number() OVER (PARTITION BY response_key ORDER BY start_ms) AS place
+        FROM links WHERE response_key IN (SELECT response_key FROM probe)
+    ) WHERE place <= {_MOST_WITH_ONE_KEY}
+    UNION SELECT near.trace_id FROM near JOIN probe USING (id_key) WHERE {_OVERLAP}
+    UNION SELECT near.trace_id FROM near JOIN probe USING (shape_key) WHERE {_OVERLAP}
 )"""
-_OVERLAP = """near.emitter_key != probe.emitter_key
-    AND near.start_ms <= probe.start_ms + probe.length_ms AND probe.start_ms <= near.start_ms + near.length_ms"""
+
+
+class Place(Struct, gc=False):
+    trace_id: str
+    batch: int
 
 
 def batches_of(transaction: Transaction, traces: Collection[str], last_batch: int | None = None) -> list[int]:
@@ -40,11 +53,9 @@ def batches_of(transaction: Transaction, traces: Collection[str], last_batch: in
     return [batch for (batch,) in transaction.run(query, {"traces": ",".join(traces), "last": last})]
 
 
-def add_places(transaction: Transaction, places: Sequence[tuple[str, int]]) -> None:
-    """Record each (trace id, batch)."""
+def add_places(transaction: Transaction, places: Sequence[Place]) -> None:
     if places:
-        rows = [{"trace_id": trace, "batch": batch} for trace, batch in places]
-        with transaction.rows(rows, PLACE_TYPES) as table:
+        with transaction.rows(places, PLACE_TYPES) as table:
             transaction.run(f"INSERT INTO trace_batches SELECT * FROM {table}")
 
 
@@ -64,7 +75,7 @@ def linked_traces(transaction: Transaction, links: Sequence[Link], *, then_add: 
         "only_emitter": emitters.pop() if len(emitters) == 1 else -1,
     }
     with transaction.rows(links, LINK_TYPES) as table:
-        rows = transaction.run(_LINKED_TRACES.format(probe=table, trace_hex=TRACE_HEX, overlap=_OVERLAP), bounds)
+        rows = transaction.run(_LINKED_TRACES.format(probe=table), bounds)
         if then_add:
             transaction.run(f"INSERT INTO links SELECT * FROM {table}")
     return {trace for (trace,) in rows}

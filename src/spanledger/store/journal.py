@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from spanledger.model.errors import UnavailableError
-from spanledger.store.batches import Packed, Traces, pack
+from spanledger.store.batches import Packed, Traces, pack, unpacked_bytes
 from spanledger.store.group_commit import GroupCommit, Tallies
 from spanledger.store.migrate import APPLIED_QUERY, APPLIED_TABLE, pending_migrations
 
+_MOST_UNPACKED_BYTES = 64 << 20
 _ADD_TALLY = "INSERT INTO tallies VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
 
 
@@ -49,13 +50,14 @@ class Journal:
         return int(self._read("SELECT coalesce(sum(spans), 0) FROM batches WHERE id > ?", batch)[0][0])
 
     def batches_after(self, batch: int, most_spans: int) -> list[tuple[int, bytes]]:
-        """(id, body) of the next batches, up to the one that reaches `most_spans`."""
-        batches = []
+        """(id, body) of the next batches, up to the one that reaches `most_spans`. Fewer if their spans are large."""
+        batches, room = [], _MOST_UNPACKED_BYTES
         query = "SELECT id, spans, body FROM batches WHERE id > ? ORDER BY id"
         with self._reading, self._translated_errors(), closing(self._reader.execute(query, (batch,))) as rows:
             for number, spans, body in rows:
                 batches.append((number, body))
-                if (most_spans := most_spans - spans) <= 0:
+                most_spans, room = most_spans - spans, room - unpacked_bytes(body)
+                if most_spans <= 0 or room <= 0:
                     break
         return batches
 

@@ -1,14 +1,13 @@
 """What the ledger needs of a store, and the store that is just the files of one data folder."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spanledger.model.span import Span
 from spanledger.store import index
-from spanledger.store.batches import unpack
+from spanledger.store.batches import Piece, outline
 from spanledger.store.database import Database, Transaction
 from spanledger.store.journal import Journal
 from spanledger.store.migrate import claim_format
@@ -34,12 +33,16 @@ class Store(ABC):
         """For a quiet moment."""
         self.database.checkpoint(when_log_exceeds=_IDLE_LOG_BYTES)
 
-    def settled_spans(
+    def settled_pieces(
         self, transaction: Transaction, traces: Collection[str], last_batch: int | None = None
-    ) -> Iterator[tuple[str, list[Span]]]:
-        """The traces' spans, a piece at a time. A span that was sent again may come more than once."""
+    ) -> dict[str, list[Piece]]:
+        """By trace. A span that was sent again may be in more than one piece."""
+        pieces: dict[str, list[Piece]] = {}
         for _, body in self.journal.bodies(index.batches_of(transaction, traces, last_batch)):
-            yield from unpack(body, traces).items()
+            for trace_id, piece in outline(body).items():
+                if trace_id in traces:
+                    pieces.setdefault(trace_id, []).append(piece.copy())
+        return pieces
 
 
 class LocalStore(Store):

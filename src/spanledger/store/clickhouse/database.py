@@ -1,7 +1,7 @@
 """One transaction over both places: the entries and their index in ClickHouse, the small tables in the DuckDB file."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from spanledger.store.clickhouse.commits import VERSIONED, Commits
 from spanledger.store.clickhouse.connection import Connection, literal
 from spanledger.store.clickhouse.dialect import fill, structure, translate
 from spanledger.store.clickhouse.draft import Draft, drafting
-from spanledger.store.database import Database, Parameters, Transaction
+from spanledger.store.database import Database, Parameters, Rows, Transaction
+from spanledger.store.spool import Spool
 
 _SHARED = re.compile(rf"\b(?:FROM|JOIN|INTO|UPDATE)\s+(?:{'|'.join(VERSIONED)})\b")
 _GIVEN = re.compile(r"\bgiven_rows\d+\b")
@@ -24,8 +25,8 @@ class SharedTransaction(Transaction):
     """A statement goes to where its tables are."""
 
     def __init__(self, local: Transaction, draft: Draft) -> None:
-        self._local, self._draft = local, draft
-        self._given: dict[str, tuple[Sequence[object], Mapping[str, str]]] = {}
+        self._local, self._draft, self.spool = local, draft, local.spool
+        self._given: dict[str, tuple[Rows, Mapping[str, str]]] = {}
 
     def run(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
         if not _SHARED.search(sql):
@@ -50,7 +51,7 @@ class SharedTransaction(Transaction):
         return self._draft.connection.stream(f"SELECT * FROM ({select}) SETTINGS max_block_size = {rows}")
 
     @contextmanager
-    def rows(self, rows: Sequence[object], columns: Mapping[str, str]) -> Iterator[str]:
+    def rows(self, rows: Rows, columns: Mapping[str, str]) -> Iterator[str]:
         name = f"given_rows{len(self._given)}"
         self._given[name] = rows, columns
         try:
@@ -61,7 +62,8 @@ class SharedTransaction(Transaction):
     @contextmanager
     def fetched(self, sql: str, parameters: Parameters, columns: Mapping[str, str]) -> Iterator[tuple[str, Parameters]]:
         lines = self._draft.connection.json_lines(self._filled(translate(sql).select or "", parameters))
-        with self._local.lines(lines, columns) as table:
+        with self.spool() as spool, self._local.rows(spool, columns) as table:
+            spool.add_lines(lines)
             yield table, ()
 
     def settled_batch(self) -> int:
@@ -75,7 +77,8 @@ class SharedTransaction(Transaction):
             if name not in self._given:
                 return self._draft.table(name)
             rows, columns = self._given[name]
-            return f"format(JSONEachRow, {literal(structure(columns))}, {literal(_encode_lines(rows).decode())})"
+            lines = rows.path.read_bytes() if isinstance(rows, Spool) else _encode_lines(rows)
+            return f"format(JSONEachRow, {literal(structure(columns))}, {literal(lines.decode())})"
 
         def value(name: str) -> str:
             return literal(parameters[name] if isinstance(parameters, Mapping) else parameters[int(name)])

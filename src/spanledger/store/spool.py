@@ -1,0 +1,45 @@
+"""Rows on their way into the store. DuckDB reads a file of JSON lines ten times faster than any parameter."""
+
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from msgspec import json
+
+from spanledger.model.errors import UnavailableError
+
+_ROWS_AT_ONCE = 2000  # so that their text never takes much memory
+_encode_lines = json.Encoder().encode_lines
+
+
+class Spool:
+    """A scratch file, which is deleted at the end of a `with` block or when it is dropped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines = 0
+        self._delete = weakref.finalize(self, path.unlink, missing_ok=True)
+        self.add_lines(b"")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._delete()
+
+    def __len__(self) -> int:
+        return self._lines
+
+    def add(self, rows: Sequence[object]) -> None:
+        """Structs or dicts."""
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            self.add_lines(_encode_lines(rows[start : start + _ROWS_AT_ONCE]))
+        self._lines += len(rows)
+
+    def add_lines(self, lines: bytes) -> None:
+        try:
+            with self.path.open("ab") as file:
+                file.write(lines)
+        except OSError as error:
+            raise UnavailableError(f"cannot write {self.path}: {error.strerror}") from error
