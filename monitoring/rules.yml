@@ -112,7 +112,7 @@ groups:
           summary: '{{ $labels.instance }} cannot settle spans, so its figures stand still: see spanledger status'
 
       - alert: SettlingBehind
-        expr: spanledger_ledger_unsettled_spans > 10000
+        expr: spanledger_ledger_unsettled_spans > 100000
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -130,6 +130,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: '{{ $labels.instance }} refuses spans, whose cost is in no figure: {{ $labels.reason }}'
+
+      # A sender repeats a request after 503, and drops its spans after any other refusal.
+      - alert: RequestsRefused
+        expr: increase(spanledger_ledger_requests_refused_total{status!="503"}[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} answers exports with {{ $labels.status }}, so their cost is in no figure'
 
       - alert: PriceTableFaulty
         expr: spanledger_ledger_price_table_faulty == 1

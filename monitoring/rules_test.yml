@@ -113,8 +113,8 @@ tests:
     input_series:
       - { series: 'spanledger_ledger_settling_held_up{instance="stuck"}', values: 0x4 1x20 }
       - { series: 'spanledger_ledger_settling_held_up{instance="busy"}', values: 0x6 1 0x20 }
-      - { series: 'spanledger_ledger_unsettled_spans{instance="stuck"}', values: 0x4 20000+1000x20 }
-      - { series: 'spanledger_ledger_unsettled_spans{instance="busy"}', values: 0x10 50000x5 300x10 }
+      - { series: 'spanledger_ledger_unsettled_spans{instance="stuck"}', values: 0x4 200000+1000x20 }
+      - { series: 'spanledger_ledger_unsettled_spans{instance="busy"}', values: 0x10 300000x5 300x10 }
     alert_rule_test:
       - alertname: SettlingHeldUp
         eval_time: 7m
@@ -126,7 +126,20 @@ tests:
         eval_time: 15m
         exp_alerts:
           - exp_labels: { instance: stuck, severity: warning }
-            exp_annotations: { summary: stuck has 30000 spans that are not in its figures yet }
+            exp_annotations: { summary: stuck has 210000 spans that are not in its figures yet }
+
+  - name: a sender loses its token, and another is only asked to wait
+    interval: 1m
+    input_series:
+      - { series: 'spanledger_ledger_requests_refused_total{instance="a", status="401"}', values: 0x9 3x30 }
+      - { series: 'spanledger_ledger_requests_refused_total{instance="a", status="503"}', values: 0+5x40 }
+    alert_rule_test:
+      - alertname: RequestsRefused
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { instance: a, status: "401", severity: warning }
+            exp_annotations: { summary: "a answers exports with 401, so their cost is in no figure" }
+      - { alertname: RequestsRefused, eval_time: 30m, exp_alerts: [] }
 
   - name: a first refusal and a further one are heard of, and those from before the first scrape are not
     interval: 1m

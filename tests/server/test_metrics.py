@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 
+import grpc
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -55,6 +56,16 @@ def test_a_server_gives_cost_tokens_and_what_it_refused(server):
     assert seen.total("spans_accepted_total") == 2
     assert seen.by("spans_refused_total", "reason") == {"missing or malformed span id": 1}
     assert seen.by("signals_dropped_total", "signal") == {"metrics": 2}
+
+
+def test_exports_that_are_refused_whole_are_counted_on_both_transports(server):
+    assert server.post(b"{").status == 400
+    assert server.post(request(chat()), headers={"Origin": "http://elsewhere.test"}).status == 403
+    assert server.get("/api/report?by=nothing").status == 400
+    with grpc.insecure_channel(server.grpc) as channel, pytest.raises(grpc.RpcError):
+        channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")(b"\xff", timeout=30)
+    refused = Scrape(server.get("/metrics").data).by("requests_refused_total", "status")
+    assert (refused["400"], refused["403"], refused["503"], sum(refused.values())) == (2, 1, 0, 3)
 
 
 def test_a_late_agent_moves_the_cost_and_no_counter_falls(books):

@@ -15,7 +15,7 @@ from spanledger.server.access import Gate, Guard
 from spanledger.server.api_routes import api_routes
 from spanledger.server.bodies import Bodies
 from spanledger.server.metrics import metrics_route
-from spanledger.server.otlp_http import otlp_routes
+from spanledger.server.otlp_http import counting_refusals, otlp_routes
 from spanledger.server.pages import no_page, page_routes, refuse
 from spanledger.server.responses import failure
 
@@ -25,12 +25,12 @@ def build_app(books: Books, gate: Gate) -> ASGIApp:
         return PlainTextResponse("ok\n") if books.settler.fault is None else PlainTextResponse("not settling\n", 503)
 
     bodies = Bodies()
-    routes: list[BaseRoute] = [*otlp_routes(books.intake, bodies), Route("/healthz", health)]
+    routes: list[BaseRoute] = [*otlp_routes(books.intake, bodies), Route("/healthz", health), metrics_route(books)]
     if books.keeps_books:
-        routes += [*api_routes(books, bodies), metrics_route(books), *page_routes(books, bodies)]
+        routes += [*api_routes(books, bodies), *page_routes(books, bodies)]
     app = Starlette(routes=routes, exception_handlers={HTTPException: partial(_no_route, books)})
     app.router.redirect_slashes = False
-    return Guard(app, gate, partial(refuse, books))
+    return counting_refusals(Guard(app, gate, partial(refuse, books)), books.intake)
 
 
 async def _no_route(books: Books, request: Request, error: Exception) -> Response:

@@ -64,6 +64,7 @@ _TALLIES = (
     (intake.REPAIRED, "spans_repaired", "reason", "Spans that were kept without a bad field."),
     (intake.DROPPED, "signals_dropped", "signal", "Metric points and log records, which are not kept."),
 )
+_REFUSALS = (400, 401, 403, 404, 413, 415, 503)  # each starts at 0, or Prometheus would miss its first rise
 
 Figures = dict[str, int | Decimal]
 Groups = dict[tuple[str, ...], Figures]  # by the values of LABELS
@@ -101,6 +102,12 @@ class _Collector:
         self._thread.shutdown()
 
     def collect(self) -> Iterator["Metric"]:
+        """A receiver or a settler tells only of itself, so that sums over nodes count the ledger once."""
+        if self._books.keeps_books:
+            yield from self._of_the_ledger()
+        yield from _node_families(self._books)
+
+    def _of_the_ledger(self) -> Iterator["Metric"]:
         with self._starting:
             if self._reading is None or (self._reading.done() and time.monotonic() >= self._resting_until):
                 self._reading = self._thread.submit(self._read)
@@ -167,12 +174,21 @@ def _is_unknown(measure: str, figures: Figures) -> bool:
     return measure.endswith("_tokens") and not figures[measure] and bool(figures["unknown_usage_calls"])
 
 
+def _node_families(books: Books) -> Iterator["Metric"]:
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+    yield GaugeMetricFamily(PREFIX + "settling_held_up", "1 while settling fails.", books.settler.fault is not None)
+    refused = CounterMetricFamily(PREFIX + "requests_refused", "Exports that were refused whole.", labels=["status"])
+    for status in sorted({*_REFUSALS, *books.intake.refused_requests}):
+        refused.add_metric([str(status)], books.intake.refused_requests[status])
+    yield refused
+
+
 def _health_families(books: Books, read_at: float) -> Iterator["Metric"]:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
     for name, meaning, value in (
         ("unsettled_spans", "Spans that are on disk and not yet in the figures.", books.settler.backlog),
-        ("settling_held_up", "1 while settling fails.", books.settler.fault is not None),
         ("price_table_faulty", "1 while prices.toml is faulty and an earlier one is in use.", bool(books.prices.fault)),
         ("read_timestamp_seconds", "When the figures were read from the ledger; 0 for never.", read_at),
     ):

@@ -46,6 +46,7 @@ def serving_grpc(
             status, message = (403, caller.refusal("ingest")) if caller else (401, NEEDS_TOKEN)
         except Exception as error:
             status, message = describe(error)
+        intake.refused_requests[status] += 1
         return context.abort(_CODES.get(status, grpc.StatusCode.UNAVAILABLE), message)
 
     handlers = [

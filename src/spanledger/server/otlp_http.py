@@ -8,6 +8,7 @@ from typing import get_args
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spanledger.ledger.intake import Intake
 from spanledger.otlp import CONTENT_ENCODINGS, MAX_BODY_BYTES, Encoding, Signal
@@ -43,3 +44,17 @@ def otlp_routes(intake: Intake, bodies: Bodies) -> list[Route]:
         for signal in get_args(Signal)
         for slash in ("", "/")
     ]
+
+
+def counting_refusals(app: ASGIApp, intake: Intake) -> ASGIApp:
+    """It goes around the guard, which refuses some exports before they reach a route."""
+
+    async def counting(scope: Scope, receive: Receive, send: Send) -> None:
+        async def watch(message: Message) -> None:
+            if message.get("status", 0) >= 400:
+                intake.refused_requests[message["status"]] += 1
+            await send(message)
+
+        await app(scope, receive, watch if scope.get("path", "").startswith("/v1/") else send)
+
+    return counting

@@ -29,6 +29,8 @@ def test_a_standby_takes_over_from_a_settler_that_is_killed(tmp_path, url):
         assert receiver.post(request(chat(trace=1000))).status == 200
         assert books.total()["calls"] == 1
         assert receiver.get("/api/report").status == 404
+        own = receiver.get("/metrics").data
+        assert (b"requests_refused_total" in own, b"calls" in own, b"spans_accepted" in own) == (True, False, False)
         with Server(tmp_path / "standby", "--store", url, "--role", "settler") as standby:
             killer = threading.Timer(1, settler.process.kill)
             killer.start()
