@@ -78,10 +78,12 @@ def test_bad_input_exits_with_2(data):
     assert "spanledger.toml: Object contains unknown field `timezone`" in run("report", status=2).stderr
 
 
-def test_the_demo_reports_and_exits_outside_a_terminal(data):
+def test_the_demo_reports_and_exits_outside_a_terminal(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPANLEDGER_STORE", f"chdb://{tmp_path / 'real'}")
     printed = run("demo").stdout
     assert all(text in printed for text in ("recon-agent", "prompt version 18", "spanledger serve"))
     assert not list(data.iterdir())
+    assert not (tmp_path / "real").exists()
 
 
 def test_an_argument_in_another_encoding_is_bad_input():

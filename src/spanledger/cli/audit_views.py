@@ -6,9 +6,9 @@ from spanledger.api.operations.audit import Missing
 from spanledger.audit.summary import EVENTS, Fact, facts_of
 from spanledger.cli.options import Format
 from spanledger.cli.output import counted, errors, print_data, print_table, printable, say
-from spanledger.cli.report_table import cost_text
 from spanledger.model.record import parse_record
 from spanledger.reports.decisions import Decision, DecisionRow, Found
+from spanledger.reports.totals import cost_text
 
 _TIME = "%Y-%m-%d %H:%M:%S"
 _OWN_COLUMNS = ["record_id", "status", "task", "agent", "version", "decision", "first_decision", "on_hold", "trace_id"]
@@ -40,6 +40,8 @@ def _overview(decision: Decision) -> Iterator[Fact]:
         yield "Proof", f"{state}: in the signed checkpoint of size {decision.log_size:,}, by the log's own key"
     if cost := decision.cost:
         yield "Run's cost", f"{cost_text(cost)} for {counted(cost.calls, 'call')}"
+    elif decision.trace_id is None and decision.status == "intact":
+        yield "Run's cost", "unknown: the record names no run"
     else:
         yield "Run's cost", "unknown: the ledger has no calls of this run"
     if decision.on_hold:

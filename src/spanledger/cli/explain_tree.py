@@ -5,11 +5,11 @@ from decimal import Decimal
 
 from spanledger.cli.audit_views import print_records
 from spanledger.cli.output import counted, print_table, printable, say
-from spanledger.cli.report_table import cost_text, total_notes
+from spanledger.cli.report_table import total_notes
 from spanledger.model.money import plain
 from spanledger.prices import Line, RateCard
 from spanledger.reports.explain import Charge, ExplainedSpan, Explanation
-from spanledger.reports.totals import Totals
+from spanledger.reports.totals import Totals, cost_text
 
 _DEEPEST_INDENT = 30
 _STATES = {

@@ -7,7 +7,7 @@ from msgspec import convert
 from spanledger.cli.output import counted, print_table, say
 from spanledger.model.money import dollars
 from spanledger.reports.report import Report
-from spanledger.reports.totals import Totals
+from spanledger.reports.totals import Totals, cost_text
 
 _COLUMNS = {
     "calls": "calls",
@@ -18,12 +18,6 @@ _COLUMNS = {
 }
 _IF_ANY = {"failed_calls": "failed", "unknown_usage_calls": "no usage", "unpriced_calls": "unpriced"}
 _MOST_SNIPPETS = 3
-
-
-def cost_text(totals: Totals) -> str:
-    if totals.cost_status == "unknown":
-        return "unpriced" if totals.unpriced_calls else "unknown"
-    return ("≥ " if totals.cost_status == "lower_bound" else "") + dollars(totals.cost_usd)
 
 
 def print_report(report: Report) -> None:

@@ -70,6 +70,6 @@ def dimension(transaction: Transaction, typed: str, what: str) -> str:
         if has_label(transaction, typed):
             return LABEL_PREFIX + typed
     known = [*PERIODS, *DIMENSIONS, *label_names(transaction)]
-    close = get_close_matches(name, known, n=1)
+    close = get_close_matches(name, known, n=1, cutoff=0.7)
     hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}, or label.NAME."
     raise BadInputError(f"{what}: {typed[:80]!r} is neither a dimension nor a label in this ledger. {hint}")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from spanledger.model.money import ZERO
+from spanledger.model.money import ZERO, dollars
 
 
 class Totals(Struct, kw_only=True):
@@ -53,3 +53,9 @@ def add_up(rows: Sequence[Sequence[Any]]) -> Totals:
     if not rows:
         return Totals()
     return totals_of([sum(row[position] for row in rows) for position in range(-len(MEASURED), 0)])
+
+
+def cost_text(totals: Totals) -> str:
+    if totals.cost_status == "unknown":
+        return "unpriced" if totals.unpriced_calls else "unknown"
+    return ("≥ " if totals.cost_status == "lower_bound" else "") + dollars(totals.cost_usd)

@@ -13,7 +13,7 @@ from spanledger.model.money import dollars
 from spanledger.model.periods import Period
 from spanledger.model.wording import counted
 from spanledger.reports.report import Report
-from spanledger.reports.totals import MEASURED, Totals, add_up
+from spanledger.reports.totals import MEASURED, Totals, add_up, cost_text
 from spanledger.web import charts, wording
 from spanledger.web.charts import Chart, Number, Series
 from spanledger.web.scope import Scope
@@ -56,7 +56,7 @@ def response_savings(totals: Totals) -> str:
 
 
 MEASURES = {
-    "cost": Measure("Cost", lambda totals: totals.cost_usd, wording.cost, charts.dollar_tick),
+    "cost": Measure("Cost", lambda totals: totals.cost_usd, cost_text, charts.dollar_tick),
     "calls": _count("Model calls", lambda totals: totals.calls),
     "tools": _count("Tool calls", lambda totals: totals.tool_calls),
     "input": _tokens("Input tokens", lambda totals: totals.input_tokens),

@@ -12,7 +12,7 @@ from spanledger.model.costs import money
 from spanledger.model.keys import LABEL_PREFIX
 from spanledger.model.money import dollars, plain, signed
 from spanledger.model.wording import counted
-from spanledger.reports.totals import Totals
+from spanledger.reports.totals import Totals, cost_text
 
 NO_NAME = "(none)"
 
@@ -69,12 +69,6 @@ def prose(text: str) -> Markup:
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def cost(totals: Totals) -> str:
-    if totals.cost_status == "unknown":
-        return "unpriced" if totals.unpriced_calls else "unknown"
-    return ("≥ " if totals.cost_status == "lower_bound" else "") + dollars(totals.cost_usd)
-
-
 def left_out(totals: Totals) -> list[str]:
     """What a cost does not hold, in a few words each."""
     counts = (
@@ -87,10 +81,10 @@ def left_out(totals: Totals) -> list[str]:
     return [counted(count, noun) + rest for count, noun, rest in counts if count]
 
 
-FILTERS: dict[str, Callable[..., Any]] = {
+FILTERS: dict[str, Callable[..., Any]] = {"cost": cost_text} | {
     function.__name__: function
     for function in (
-        *(number, counted, short, percent, signed, exact, duration, dollars, money, plain, cost, left_out),
+        *(number, counted, short, percent, signed, exact, duration, dollars, money, plain, left_out),
         *(day, month, moment, dimension, sentence, prose),
     )
 }

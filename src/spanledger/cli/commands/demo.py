@@ -22,6 +22,7 @@ from spanledger.reports.reconcile import CAUSES
 from spanledger.reports.report import ReportQuery, build_report
 from spanledger.reports.statement.issuing import StatementQuery, build_statement
 from spanledger.reports.statement.wording import is_partial
+from spanledger.store.binding import STORE_VARIABLE
 
 app = command_app()
 
@@ -39,7 +40,7 @@ def demo(
         raise BadInputError(f"port {port} is where real applications send their spans: choose another for the demo")
     if data is not None and data.is_dir() and any(data.iterdir()):
         raise BadInputError(f"{data} is not empty: made-up traffic goes only into a new folder")
-    _forget_telemetry_settings()
+    _forget_real_settings()
     from spanledger.demo import bill, budgets, costs, decisions, hosted
     from spanledger.demo.company import month_of_runs
     from spanledger.demo.spans import send_runs
@@ -68,9 +69,9 @@ def demo(
                 stopped.wait()
 
 
-def _forget_telemetry_settings() -> None:
-    """They are for the user's real traffic, and could switch the SDK off or send its headers here."""
-    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+def _forget_real_settings() -> None:
+    """They are for real traffic, and could switch the SDK off, send its headers here, or name its store."""
+    for name in [name for name in os.environ if name.startswith("OTEL_") or name == STORE_VARIABLE]:
         del os.environ[name]
     os.environ["no_proxy"] = "127.0.0.1"
 

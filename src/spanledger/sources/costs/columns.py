@@ -82,7 +82,7 @@ class ColumnFinder:
         for any_of in needs:
             if not any(field in candidates or field in self.fixed for field in any_of):
                 raise BadInputError(
-                    f"{place}: a {self._line} file needs a column for {' or '.join(any_of[:4])}. {seen}. "
+                    f"{place}: a file of {self._line} costs needs a column for {' or '.join(any_of[:4])}. {seen}. "
                     f"Name it with --column {any_of[0]}=NAME, or give all rows one value with --set {any_of[0]}=VALUE"
                 )
         for field, rivals in candidates.items():
@@ -98,7 +98,7 @@ class ColumnFinder:
         for name in values:
             if simplified(name) not in fields:
                 raise BadInputError(
-                    f"{option}: a {self._line} file has no field {name[:40]!r}. Write FIELD=..., "
+                    f"{option}: a file of {self._line} costs has no field {name[:40]!r}. Write FIELD=..., "
                     f"with one of {', '.join(self._fields)}"
                 )
         return {fields[simplified(name)]: value for name, value in values.items()}
