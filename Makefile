@@ -4,11 +4,12 @@ BIN := .venv/bin
 # Google ADK caps OpenTelemetry's version, so the oldest and the newest that we support have environments of their own.
 ADK_ENVIRONMENTS := .venv-adk-2.10 .venv-adk
 ADK_TOOLS := anthropic hypothesis opentelemetry-exporter-prometheus pytest
+ADK_EXAMPLES := $(addprefix tests/docs/test_examples.py::,test_adk test_support_assistant)
 .venv-adk-2.10/.installed: ADK := google-adk==2.10.*
 .venv-adk/.installed: ADK := google-adk
 
 # The first leaves the ledger of ten million spans that others read.
-BENCHMARKS ?= ledger interfaces statement analysis pages audit sdk hosted
+BENCHMARKS ?= ledger interfaces statement analysis pages audit sdk hosted clickhouse
 
 .PHONY: demo test test-semantic test-adk e2e lint bench faults
 
@@ -22,7 +23,7 @@ test-semantic: .venv/.installed-semantic
 	$(BIN)/pytest -q tests/sdk/test_semantic.py
 
 test-adk: $(ADK_ENVIRONMENTS:=/.installed)
-	for environment in $(ADK_ENVIRONMENTS); do $$environment/bin/pytest -q tests/sdk || exit; done
+	for environment in $(ADK_ENVIRONMENTS); do $$environment/bin/pytest -q tests/sdk $(ADK_EXAMPLES) || exit; done
 
 e2e: $(ADK_ENVIRONMENTS:=/.installed)
 	@command -v prometheus >/dev/null || { echo "make e2e needs Prometheus (Debian: apt-get install prometheus)"; exit 1; }
@@ -38,7 +39,7 @@ bench: .venv/.installed-dev
 	missed=0; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || missed=1; done; exit $$missed
 
 faults: .venv/.installed-dev
-	FAULTS=long $(BIN)/pytest -v tests/faults
+	FAULTS=long $(BIN)/pytest -v tests/faults tests/fuzz
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
