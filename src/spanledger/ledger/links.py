@@ -10,13 +10,13 @@ from spanledger.ledger.sets import Sets
 from spanledger.ledger.twins import CLOCK_SLACK_NS, LONGEST_STREAM_NS, awaits_stream_log, uncached_input_of
 from spanledger.ledger.witnesses import SLACK_NS, counts_of
 from spanledger.model.hosted import Hosted, session_alias
-from spanledger.model.link import Link
+from spanledger.model.link import HOSTED_SESSION, HOSTED_TURN, Link
 from spanledger.model.model_names import bare_model
 from spanledger.model.span import Span
+from spanledger.model.usage import Usage
 
 _SHORT_KEY = 2**20 - 1  # enough among calls that overlap in time, and each bit is on disk for good
 _STREAM_LOG, _STREAM_REQUEST = 0, 1  # in place of emitters, so that a log matches only requests
-_HOSTED_TURN, _HOSTED_SESSION = 2, 3  # likewise: a span that names only its session matches the turns of its time
 
 
 def links_of(spans: Iterable[Span]) -> list[Link]:
@@ -34,7 +34,7 @@ def links_of(spans: Iterable[Span]) -> list[Link]:
         if response_id is not None:
             id_key = digest(response_id.encode(), service) & _SHORT_KEY
             if usage is not None:
-                response_key = digest(response_id.encode(), tokens * 1_000_003 + (usage.output_tokens or 0)) >> 24
+                response_key = response_key_of(response_id, usage)
         if span.model is not None and span.role == "call":
             shape_key = (_name_key(bare_model(span.model)) ^ service ^ tokens) & _SHORT_KEY
         emitter = _name_key(origin.emitter) >> 32
@@ -54,6 +54,10 @@ def links_of(spans: Iterable[Span]) -> list[Link]:
             elif awaits_stream_log(span):
                 links.append(Link(span.trace_id, None, None, stream, _STREAM_REQUEST, start_ms, 0))
     return links
+
+
+def response_key_of(response_id: str, usage: Usage) -> int:
+    return digest(response_id.encode(), ((usage.input_tokens or 0) + 1) * 1_000_003 + (usage.output_tokens or 0)) >> 24
 
 
 def linked_sets(links: Sequence[Link]) -> Sets[str]:
@@ -95,7 +99,7 @@ def _hosted_links(span: Span, mark: Hosted) -> Iterator[Link]:
     """Spans that name only their session are also linked to each other, because they compete for its turns."""
     if mark.turn is None and mark.session is None:
         return
-    slack_ns, side = (SLACK_NS, _HOSTED_SESSION) if mark.turn is None else (0, _HOSTED_TURN)
+    slack_ns, side = (SLACK_NS, HOSTED_SESSION) if mark.turn is None else (0, HOSTED_TURN)
     start_ms = (span.start_ns - slack_ns) // 10**6
     length_ms = (span.end_ns + slack_ns) // 10**6 - start_ms
     session = mark.session and session_alias(mark.session)

@@ -50,7 +50,7 @@ class Neighbourhood:
         """Follow the links, and go on from the `linked` traces, to all that are not `known`."""
         followed = 0
         for _ in range(_MOST_STEPS):
-            linked |= index.linked_traces(transaction, self.links[followed:])
+            linked |= index.linked_traces(transaction, self.links[followed:], last_batch)
             followed = len(self.links)
             wanted = {id for id in linked if id not in known and id not in self.pieces}
             if not (ring := store.settled_pieces(transaction, wanted, last_batch)):

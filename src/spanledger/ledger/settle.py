@@ -9,10 +9,12 @@ the time. So traces stay encoded, and are decoded a few at a time, once to link 
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 
 from msgspec import Struct, json
 
 from spanledger.ledger.counting import add_span, count_traces
+from spanledger.ledger.crowds import crowded_keys, holders
 from spanledger.ledger.links import linked_sets, links_of
 from spanledger.ledger.neighbourhood import Neighbourhood, decode_trace
 from spanledger.ledger.pricing import price_entries
@@ -53,19 +55,34 @@ def count_batches(store: Store, book: PriceBook, batches: Sequence[tuple[int, by
     changes = _find_changes(store, batches, counted)
     earlier = changes.earlier
     with store.database.transaction() as transaction:
-        linked = index.linked_traces(transaction, changes.links, then_add=True)
+        linked = index.linked_traces(transaction, changes.links, counted, then_add=True)
         earlier.widen(store, transaction, linked, changes.pieces, counted)
         index.add_places(transaction, changes.places)
 
-    outermost = earlier.outermost
-    settlement = Settlement(batches[-1][0], store.database.spool(), earlier.pieces.keys() - outermost, earlier.times_us)
-    for traces in _few_at_a_time(earlier.pieces | changes.pieces, changes.links + earlier.links):
+    with ExitStack() as on_failure:
+        spool, restated = on_failure.enter_context(store.database.spool()), earlier.pieces.keys() - earlier.outermost
+        settlement = Settlement(batches[-1][0], spool, restated, earlier.times_us)
+        if pins := _count(changes, book, settlement):
+            with store.database.transaction() as transaction:
+                index.pin(transaction, pins, settlement.last_batch)
+        on_failure.pop_all()
+    return settlement
+
+
+def _count(changes: _Changes, book: PriceBook, settlement: Settlement) -> set[tuple[int, str]]:
+    """Fills the settlement. Returns the holders of crowded keys."""
+    earlier = changes.earlier
+    outermost, links = earlier.outermost, changes.links + earlier.links
+    crowded, pins = crowded_keys(links), set[tuple[int, str]]()
+    for traces in _few_at_a_time(earlier.pieces | changes.pieces, links):
         counting = count_traces(traces)
         entries = [e for e in counting.entries if e.trace_id not in outermost] if outermost else counting.entries
         settlement.cards |= price_entries(entries, book)
         settlement.sealed |= counting.sealed
         settlement.entries.add(entries)
-    return settlement
+        if crowded:
+            pins.update(holders(counting, crowded))
+    return pins
 
 
 def _find_changes(store: Store, batches: Sequence[tuple[int, bytes]], counted: int) -> _Changes:

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from math import inf
 
 from spanledger.ledger.settle import Settlement, count_batches, post
@@ -117,12 +117,13 @@ class Settler:
         if self.fault is not None:
             self._note_progress()  # a commit that reported a failure may have gone through
         journal, counted = self._store.journal, self._settled
-        with ThreadPoolExecutor(1, "poster") as poster:
+        with ExitStack() as spools, ThreadPoolExecutor(1, "poster") as poster:
             posting: Future[None] | None = None
             for _ in range(_SETTLEMENTS_IN_A_ROW):
                 if not (batches := journal.batches_after(counted, self.spans_at_once)):
                     break
                 settlement = count_batches(self._store, self._prices.book(), batches)
+                spools.enter_context(settlement.entries)  # deleted even if it is never posted
                 if posting is not None:
                     posting.result()
                 posting, counted = poster.submit(self._post, settlement), settlement.last_batch

@@ -147,7 +147,7 @@ def witnesses_by_turn(marked: dict[str, Trace]) -> dict[str, list[Witness]]:
         if agent.span.hosted is not None
     }
     turns: dict[str, list[Witness]] = defaultdict(list)
-    known: dict[str | None, list[tuple[str, Span]]] = defaultdict(list)
+    known: dict[str, list[tuple[str, Span]]] = defaultdict(list)
     for witness in found:
         if turn := root_of.get(witness.mark.turn) or witness.mark.turn:
             turns[turn].append(witness)
@@ -162,8 +162,9 @@ def witnesses_by_turn(marked: dict[str, Trace]) -> dict[str, list[Witness]]:
     return turns
 
 
-def _session_of(witness: Witness) -> str | None:
-    return witness.mark.session and session_alias(witness.mark.session)
+def _session_of(witness: Witness) -> str:
+    """With none named, only its own trace is known to be of the same session."""
+    return session_alias(witness.mark.session) if witness.mark.session else witness.top.trace_id
 
 
 class _Timeline:

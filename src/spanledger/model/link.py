@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+# In place of emitters' keys: a span that names only its session matches the turns of its time.
+HOSTED_TURN, HOSTED_SESSION = 2, 3
+
 
 class Link(Struct, gc=False):
     """The keys are short hashes. A false match only brings another trace into the count, which decides."""

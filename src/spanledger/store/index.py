@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
-from spanledger.model.link import Link
+from spanledger.model.link import HOSTED_SESSION, HOSTED_TURN, Link
 from spanledger.store.database import Transaction
 from spanledger.store.entries import TRACE_HEX, TRACE_LIST
 
@@ -19,8 +19,9 @@ LINK_TYPES = {
     "length_ms": "BIGINT",
 }
 
-# A cache or a mock repeats one reply without end. Its first reports hold the call, and the rest need no new count.
-_MOST_WITH_ONE_KEY = 100
+# A cache or a mock repeats one reply without end, so only some of the traces with such a crowded key are followed.
+MOST_WITH_ONE_KEY = 100
+_BY_TIME, _BY_RESPONSE, _CROWDED = range(3)
 
 _OVERLAP = """near.emitter_key != probe.emitter_key
     AND near.start_ms <= probe.start_ms + probe.length_ms AND probe.start_ms <= near.start_ms + near.length_ms"""
@@ -29,14 +30,29 @@ WITH probe AS MATERIALIZED (SELECT * FROM {{probe}}),
 near AS MATERIALIZED (
     SELECT * FROM links WHERE start_ms <= $last AND start_ms + length_ms >= $first AND emitter_key != $only_emitter
 )
-SELECT {TRACE_HEX} FROM (
-    SELECT trace_id FROM (
-        SELECT trace_id, row_number() OVER (PARTITION BY response_key ORDER BY start_ms) AS place
+SELECT {TRACE_HEX}, way FROM (
+    SELECT trace_id, CASE WHEN place > {MOST_WITH_ONE_KEY} THEN {_CROWDED} ELSE {_BY_RESPONSE} END AS way FROM (
+        SELECT trace_id, row_number() OVER (PARTITION BY response_key) AS place
         FROM links WHERE response_key IN (SELECT response_key FROM probe)
-    ) WHERE place <= {_MOST_WITH_ONE_KEY}
-    UNION SELECT near.trace_id FROM near JOIN probe USING (id_key) WHERE {_OVERLAP}
-    UNION SELECT near.trace_id FROM near JOIN probe USING (shape_key) WHERE {_OVERLAP}
+    ) WHERE place <= {MOST_WITH_ONE_KEY + 1}
+    UNION SELECT near.trace_id, {_BY_TIME} FROM near JOIN probe USING (id_key) WHERE {_OVERLAP}
+    UNION SELECT near.trace_id, {_BY_TIME} FROM near JOIN probe USING (shape_key) WHERE {_OVERLAP}
 )"""
+
+# Of each key: the earliest traces, and the latest to be pinned. Hosted links take no place, since any of them may be
+# the one that is booked. Nor do the traces that a failed settlement left in the index, which cannot be loaded yet.
+_FEW_OF_EACH_RESPONSE = f"""
+SELECT {TRACE_HEX} FROM (
+    SELECT trace_id, is_exempt,
+        row_number() OVER (PARTITION BY response_key, is_exempt, is_pin ORDER BY first_ms, trace_id) AS place
+    FROM (
+        SELECT response_key, trace_id, start_ms < 0 AS is_pin, min(start_ms) AS first_ms,
+            emitter_key IN ({HOSTED_TURN}, {HOSTED_SESSION})
+                OR trace_id IN (SELECT trace_id FROM trace_batches WHERE batch > $last) AS is_exempt
+        FROM links WHERE response_key IN (SELECT response_key FROM {{probe}})
+        GROUP BY response_key, trace_id, is_pin, is_exempt
+    )
+) WHERE is_exempt OR place <= {MOST_WITH_ONE_KEY}"""
 
 
 class Place(Struct, gc=False):
@@ -64,8 +80,16 @@ def drop_traces(transaction: Transaction, traces: Collection[str]) -> None:
         transaction.run(f"DELETE FROM trace_batches WHERE trace_id IN {TRACE_LIST}", {"traces": ",".join(traces)})
 
 
-def linked_traces(transaction: Transaction, links: Sequence[Link], *, then_add: bool = False) -> set[str]:
-    """The traces that hold a stored link which matches one of these."""
+def pin(transaction: Transaction, holders: Collection[tuple[int, str]], batch: int) -> None:
+    """Have each (response key, trace) followed however crowded the key. A pin is a link from before all time."""
+    with transaction.rows([Link(trace, key, None, None, 0, -batch, 0) for key, trace in holders], LINK_TYPES) as table:
+        transaction.run(f"INSERT INTO links SELECT * FROM {table}")
+
+
+def linked_traces(
+    transaction: Transaction, links: Sequence[Link], last_batch: int | None = None, *, then_add: bool = False
+) -> set[str]:
+    """The traces that hold a stored link which matches one of these. `last_batch` is as for `batches_of`."""
     if not links:
         return set()
     emitters = {link.emitter_key for link in links}
@@ -76,6 +100,10 @@ def linked_traces(transaction: Transaction, links: Sequence[Link], *, then_add: 
     }
     with transaction.rows(links, LINK_TYPES) as table:
         rows = transaction.run(_LINKED_TRACES.format(probe=table), bounds)
+        if any(way == _CROWDED for _, way in rows):
+            last = transaction.settled_batch() if last_batch is None else last_batch
+            rows = [row for row in rows if row[1] == _BY_TIME]
+            rows += transaction.run(_FEW_OF_EACH_RESPONSE.format(probe=table), {"last": last})
         if then_add:
             transaction.run(f"INSERT INTO links SELECT * FROM {table}")
-    return {trace for (trace,) in rows}
+    return {row[0] for row in rows}
