@@ -107,5 +107,7 @@ def clickhouse_server(path):
         try:
             yield server
         finally:
-            default_pool_manager().clear()
+            pools = default_pool_manager().pools
+            for key in pools.keys():  # noqa: SIM118
+                pools.pop(key).close()  # or a traceback keeps its sockets open, and the server waits for them
             server.shutdown()

@@ -39,32 +39,34 @@ class Books:
         self.check_tenure: Callable[[], None] = lambda: None  # raises once another copy of the folder keeps the books
         self.store: Store
         with ExitStack() as stack:
+            readers = stack.enter_context(closing(Readers(reader)))
             if location := find_store(folder, store):
-                reader = self._open_shared(stack, location, role)
+                self._open_shared(stack, location, role, reader, readers)
             elif role != "all":
                 raise BadInputError(f"--role {role} shares the work with other nodes, so it needs --store")
             else:
                 self.store = stack.enter_context(closing(LocalStore(folder, self.settings.store.memory_mb)))
                 self.settler = Settler(self.store, self.prices)
             stack.callback(self.settler.stop)
-            readers = stack.enter_context(closing(Readers(reader)))
             self.forgetter = Forgetter(self.store, self.settler)
             self.intake = Intake(self.store, self.settler, readers, self.forgetter)
             self._open = stack.pop_all()
 
-    def _open_shared(self, stack: ExitStack, location: Location, role: Role) -> Reader:
+    def _open_shared(self, stack: ExitStack, location: Location, role: Role, reader: Reader, readers: Readers) -> None:
         """Every node reads spans by the settings of the one that keeps the books."""
         require_clickhouse()
         from spanledger.ledger.shared_settler import SharedSettler
         from spanledger.store.clickhouse.store import SharedStore
 
+        def follow_keys(published: str) -> None:
+            if reader.adopt(*json.loads(published)):
+                readers.close()  # its workers have the old settings, and it starts new ones as traffic needs them
+
         store = stack.enter_context(closing(SharedStore(self.folder, self.settings.store.memory_mb, location, role)))
-        self.check_tenure = store.check_tenure
+        self.check_tenure, store.follow_keys = store.check_tenure, follow_keys
         if self.keeps_books:
             store.publish("keys", json.dumps([self.settings.labels, self.settings.keys]))
-        reader = Reader(*json.loads(store.fact("keys") or "[{}, {}]"))
         self.store, self.settler = store, SharedSettler(store, self.prices, role)
-        return reader
 
     def __enter__(self) -> Self:
         return self

@@ -44,6 +44,13 @@ class Reader:
         self._settings = (dict(label_keys), dict(key_map))
         self._planner = Planner(label_keys, key_map)
 
+    def adopt(self, label_keys: dict[str, str], key_map: dict[str, str]) -> bool:
+        """Read by these from the next request on. Returns whether they differ from those in use."""
+        if (label_keys, key_map) == self._settings:
+            return False
+        self._settings, self._planner = (label_keys, key_map), Planner(label_keys, key_map)
+        return True
+
     def __reduce__(self) -> tuple[type["Reader"], tuple[dict[str, str], dict[str, str]]]:
         return Reader, self._settings
 

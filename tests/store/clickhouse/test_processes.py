@@ -5,14 +5,18 @@ import shutil
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from spanledger.books import Books
+from spanledger.model.errors import UnavailableError
 from spanledger.store.binding import locate
+from spanledger.store.clickhouse import connection
 from tests.clickhouse import SERVER
 from tests.clickhouse_server import PASSWORD
 from tests.faults.traffic import wait_until
-from tests.support import Server, agent, chat, request, run, run_json
+from tests.support import Server, agent, chat, report, request, run, run_json
 
 
 @pytest.fixture
@@ -64,6 +68,28 @@ def test_the_store_may_go_and_come_back_and_its_password_is_kept_nowhere(tmp_pat
     assert json.loads((data / "STORE").read_text())["url"] == locate(stand_in.url).url
     files = [path.read_bytes() for path in (server.log, *data.rglob("*")) if path.is_file()]
     assert not any(b"s3cret" in text for text in (*files, failed.encode(), *(answer.data for answer in refused)))
+
+
+@pytest.mark.parametrize("connected", [False, True])
+def test_a_store_that_hangs_fails_a_request_but_not_a_query(tmp_path, stand_in, monkeypatch, connected):
+    monkeypatch.setitem(connection._URGENT_TIMEOUTS, "send_receive_timeout", 3)
+    first, second, awake = request(chat()), request(chat(trace=2)), threading.Event()
+    with Books(tmp_path, stand_in.url) as books, ThreadPoolExecutor() as threads:
+        if connected:
+            books.intake.receive("traces", first, "json")
+        stand_in.loses_answer = lambda: not awake.wait(60)
+        query = threads.submit(books.store.connection.query, "SELECT 1")
+        try:
+            with pytest.raises(UnavailableError, match="timed out"):
+                books.intake.receive("traces", second, "json")
+            time.sleep(0.5)
+            assert not query.done()
+        finally:
+            awake.set()
+        assert query.result() == [(1,)]
+        for body in first, second:
+            books.intake.receive("traces", body, "json")
+        assert report(books).total.calls == 2
 
 
 def test_a_receiver_follows_the_tokens_of_the_books(tmp_path, url):

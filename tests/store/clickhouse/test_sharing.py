@@ -12,7 +12,7 @@ from spanledger.api.operations.new_rates import NewRate, add
 from spanledger.api.operations.prices import restate
 from spanledger.api.operations.retention import ForgetQuery, forget
 from spanledger.books import Books
-from spanledger.ledger import shared_settler
+from spanledger.ledger import readers, shared_settler
 from spanledger.ledger.settle import count_batches, post
 from spanledger.model.errors import UnavailableError
 from spanledger.reports.filters import Filter
@@ -170,6 +170,26 @@ def test_other_nodes_follow_the_books_prices_and_labels(node, tmp_path, monkeypa
     assert report(books).total.cost_usd == 40
 
 
+def test_a_running_receiver_and_its_workers_follow_a_new_label(node, tmp_path, monkeypatch):
+    monkeypatch.setattr(terms, "SILENCE_SECONDS", 1)
+    for name, value in {"_WORKERS": 1, "_LEAST_BYTES": 0, "_HEAVY_SHARE": -1}.items():
+        monkeypatch.setattr(readers, name, value)
+    books, receiver = node("books"), node("receiver", "receiver")
+    body = request(chat(values={"shop.team": "red"}))
+
+    def read():
+        return receiver.intake.read("traces", body, "json")
+
+    wait_until(lambda: read().packed)  # as only a worker gives them
+    books.close()
+    (tmp_path / "books/spanledger.toml").write_text('[labels]\n"shop.team" = "team"\n')
+    books = node("books")
+    wait_until(lambda: any(span.context and span.context.labels for span in read().spans))
+    wait_until(lambda: read().packed)
+    receiver.intake.receive("traces", body, "json")
+    assert [(row["team"], row["calls"]) for row in report(books, "team").rows] == [("red", 1)]
+
+
 def test_a_rate_that_a_short_command_adds_reaches_the_settler(node):
     books, settler = node("books", "books"), node("settler", "settler")
     add.run(books, NewRate("own-model", {"input": "3", "output": "0"}))
@@ -262,7 +282,7 @@ def test_settling_goes_on_while_a_sweep_waits_for_a_replica_and_when_it_fails(no
 
 def test_an_insert_that_the_client_repeats_counts_once(node, monkeypatch):
     insert = Connection.insert
-    monkeypatch.setattr(Connection, "insert", lambda *arguments: [insert(*arguments), insert(*arguments)])
+    monkeypatch.setattr(Connection, "insert", lambda *given, **named: [insert(*given, **named) for _ in range(2)])
     books = node("books")
     send(books, chat())
     assert (report(books).total.calls, books.store.journal.tallies()["accepted"]) == (1, {"spans": 1})

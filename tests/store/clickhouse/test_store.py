@@ -145,9 +145,10 @@ def test_of_two_copies_of_a_folder_only_the_one_that_opened_last_keeps_the_books
 
 def test_chdb_gets_a_private_folder_or_says_why_not(data, tmp_path):
     assert "cannot use chdb" in run("serve", "--port", 0, "--store", f"chdb://{__file__}/x", status=3).stderr
-    with Server(data, "--store", f"chdb://{tmp_path}/store"):
-        assert (tmp_path / "store").stat().st_mode & 0o777 == 0o700
-        second = "--data", tmp_path / "other", "--store", f"chdb://{tmp_path}/store"
+    store = tmp_path.joinpath(*["long" * 50] * 3, "store")  # which the error quotes twice before its cause
+    with Server(data, "--store", f"chdb://{store}"):
+        assert store.stat().st_mode & 0o777 == 0o700
+        second = "--data", tmp_path / "other", "--store", f"chdb://{store}"
         assert "already running" in " ".join(run("serve", "--port", 0, *second, status=3).stderr.split())
 
 

@@ -42,6 +42,9 @@ _SETTINGS: dict[str, object] = {
 }
 _ENGINES = ("Atomic", "Replicated")  # with others, a node might not read what another has just written
 _FAILURES = (Error, StreamFailureError, HTTPError, OSError)
+# Seconds. A request may first wait out the insert before its own, and a failure to connect is tried twice.
+_URGENT_TIMEOUTS: dict[str, Any] = {"connect_timeout": 3, "send_receive_timeout": 7}
+_KEPT_AT_EACH_END = 400  # characters of an error
 
 logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)  # its failures are raised, and reported once
 
@@ -54,14 +57,15 @@ class Connection:
         self._parts = urlsplit(location.url)
         self._in_process = self._parts.scheme == "chdb"
         self.database = "spanledger" if self._in_process else unquote(self._parts.path[1:])
-        self._idle: LifoQueue[Client] = LifoQueue()
+        self._idle: dict[bool, LifoQueue[Client]] = {False: LifoQueue(), True: LifoQueue()}  # by urgency
         self._settings = dict(_SETTINGS)
         self.exists = self.replicated = False
         self._find_database()
 
     def close(self) -> None:
-        while not self._idle.empty():
-            self._idle.get().close()
+        for idle in self._idle.values():
+            while not idle.empty():
+                idle.get().close()
 
     def create_database(self) -> None:
         if not self.exists:
@@ -86,9 +90,14 @@ class Connection:
         with self._client() as client:
             client.raw_query(sql)
 
-    def insert(self, table: str, columns: Mapping[str, str], rows: Sequence[Sequence[object]]) -> None:
-        """The client may send it twice, so readers of these tables must ignore a repeated row."""
-        with self._client() as client:
+    def insert(
+        self, table: str, columns: Mapping[str, str], rows: Sequence[Sequence[object]], *, urgent: bool = False
+    ) -> None:
+        """The client may send it twice, so readers of these tables must ignore a repeated row.
+
+        An `urgent` one has a sender waiting, and gives up on a silent server in seconds. Its rows may still arrive.
+        """
+        with self._client(urgent=urgent) as client:
             client.insert(table, rows, list(columns), column_type_names=list(columns.values()))
 
     def sync(self, *tables: str) -> None:
@@ -107,21 +116,21 @@ class Connection:
             self.close()
 
     @contextmanager
-    def _client(self) -> Iterator[Client]:
+    def _client(self, *, urgent: bool = False) -> Iterator[Client]:
         try:
             try:
-                client = self._idle.get_nowait()
+                client = self._idle[urgent].get_nowait()
             except Empty:
-                client = self._connect()
+                client = self._connect(_URGENT_TIMEOUTS if urgent else {})
             client.database = self.database if self.exists else None
             try:
                 yield client
             finally:
-                self._idle.put(client)
+                self._idle[urgent].put(client)
         except _FAILURES as error:
-            raise UnavailableError(f"cannot use {self.url}: {str(error).strip()[:500]}") from None
+            raise UnavailableError(f"cannot use {self.url}: {_shortened(str(error).strip())}") from None
 
-    def _connect(self) -> Client:
+    def _connect(self, timeouts: Mapping[str, Any]) -> Client:
         parts = self._parts
         if self._in_process:
             try:
@@ -142,7 +151,15 @@ class Connection:
             settings=self._settings,
             autogenerate_session_id=False,
             compress=False,  # the bulk of what comes back is compressed already
+            **timeouts,
         )
+
+
+def _shortened(message: str) -> str:
+    """It may quote a whole statement or a long path, and the cause stands before or after that."""
+    if len(message) <= 2 * _KEPT_AT_EACH_END:
+        return message
+    return f"{message[:_KEPT_AT_EACH_END]} … {message[-_KEPT_AT_EACH_END:]}"
 
 
 def literal(value: object) -> str:

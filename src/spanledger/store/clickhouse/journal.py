@@ -43,7 +43,7 @@ class SharedJournal:
             (now, secrets.randbits(64), now // 10**9, spans, b"[]" if position else counts, body)
             for position, (spans, body) in enumerate(batches or [(0, b"")])
         ]
-        self._connection.insert("inbox", _INBOX, rows)
+        self._connection.insert("inbox", _INBOX, rows, urgent=True)
 
     def arrivals(self) -> list[Arrival]:
         """What was acknowledged and has no number yet, oldest first."""

@@ -1,4 +1,4 @@
-"""The prices and the tokens. The node that keeps the books publishes its files, and the others follow them."""
+"""Prices, tokens and the settings for keys. The node that keeps the books publishes them, and the others follow."""
 
 import threading
 from pathlib import Path
@@ -47,6 +47,7 @@ class SharedFiles:
         for name, path in self._paths.items():
             if name in facts and facts[name] != _read(path, _WHEN_ABSENT[name]):
                 write_durably(path, facts[name].encode())
+        self._store.follow_keys(facts.get("keys", "[{}, {}]"))
         self._prices.checked_book()
 
 

@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -29,6 +30,7 @@ class SharedStore(Store):
     def __init__(self, folder: Path, memory_mb: int, location: Location, role: Role, displacing: bool = False) -> None:
         claim_format(folder)
         self.folder = folder
+        self.follow_keys: Callable[[str], None] = lambda _: None  # told the fact `keys` whenever this node looks it up
         with ExitStack() as stack:
             if read_binding(folder) is None and LocalStore.holds_spans(folder):
                 raise BadInputError(f"{folder} holds a ledger: take it along with `spanledger move {location.url}`")
