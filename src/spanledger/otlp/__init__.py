@@ -1,4 +1,4 @@
-"""OTLP bytes and files to raw spans. Knows nothing of GenAI, and no store."""
+"""OTLP bytes and files to raw spans. What their attributes mean is for `dialects` to say."""
 
 from spanledger.otlp.compression import CONTENT_ENCODINGS, MAX_BODY_BYTES, decompress
 from spanledger.otlp.files import FileRequest, read_requests

@@ -12,7 +12,7 @@ from opentelemetry.trace import Span, SpanKind
 
 from spanledger.model import conventions
 from spanledger.model.model_names import MAX_NAME_LENGTH
-from spanledger.prices import provider_name
+from spanledger.model.providers import ANTHROPIC, provider_name
 from spanledger.sdk.guard import guarded, text
 from spanledger.sdk.metering import WRAPPED, CallMeter, Wrapped
 from spanledger.sdk.operation import Attributes, Operation, given, mark_failed, record_duration
@@ -217,7 +217,7 @@ def _reply_attributes(reply: Reply, provider: str) -> Attributes:
     if reply.model:
         attributes[conventions.RESPONSE_MODEL] = reply.model
     if reply.tier:
-        attributes[_ANTHROPIC_TIER_KEY if provider == "anthropic" else _TIER_KEY] = reply.tier
+        attributes[_ANTHROPIC_TIER_KEY if provider == ANTHROPIC else _TIER_KEY] = reply.tier
     return attributes
 
 

@@ -4,7 +4,6 @@ The log takes the same record twice as once, so whatever may not have arrived is
 """
 
 import atexit
-import logging
 import os
 import threading
 import time
@@ -16,8 +15,7 @@ import urllib3
 
 from spanledger.model.errors import BadInputError, ConflictError, TooLargeError, UnavailableError
 from spanledger.model.files import write_durably
-
-log = logging.getLogger("spanledger")
+from spanledger.sdk.guard import log
 
 _PAUSES_SECONDS = (0.1, 0.5)
 _LONGEST_PAUSE_SECONDS = 15

@@ -9,7 +9,8 @@ from opentelemetry import context
 from opentelemetry.trace import SpanKind, format_trace_id
 
 from spanledger.model import conventions, keys
-from spanledger.prices import provider_name
+from spanledger.model.hosted import SESSION_KEY, TURN_KEY
+from spanledger.model.providers import provider_name
 from spanledger.sdk.decisions import Decides, RunFacts
 from spanledger.sdk.guard import guarded, text, warn_once
 from spanledger.sdk.operation import Attributes, Operation, given, label_attributes, record_duration
@@ -123,8 +124,7 @@ class Agent(Run, Decides):
     @guarded
     def openai_turn(self, session_id: str, turn_id: str | None = None) -> None:
         """Name the turn of an agent that OpenAI hosts, so that the ledger joins its costs to this run."""
-        ids = {"openai.managed_agents.session.id": session_id, "openai.managed_agents.turn.id": turn_id}
-        self.span.set_attributes(given(ids))
+        self.span.set_attributes(given({SESSION_KEY: session_id, TURN_KEY: turn_id}))
 
     def note_call(self, model: str | None, prompt: str | None, prompt_version: str | None, *, answered: bool) -> None:
         with _counting:

@@ -1,7 +1,6 @@
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 
 from spanledger.api.operations.hosted import LedgerThrough
 from spanledger.books import Books
@@ -33,7 +32,7 @@ class _Syncer:
             self._thread = threading.Thread(target=self._run, name="openai sync")
             self._thread.start()
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._stopping.set()
         if self._thread is not None:
             self._thread.join()
@@ -53,10 +52,5 @@ class _Syncer:
             self._logged = set(faults)
 
 
-@contextmanager
-def _syncer(books: Books) -> Iterator[_Syncer]:
-    syncer = _Syncer(books)
-    try:
-        yield syncer
-    finally:
-        syncer.stop()
+def _syncer(books: Books) -> "closing[_Syncer]":
+    return closing(_Syncer(books))
