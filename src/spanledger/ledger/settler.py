@@ -15,7 +15,7 @@ from spanledger.store.store import Store
 log = logging.getLogger(__name__)
 
 _SETTLEMENTS_BEHIND = 3  # a few seconds' work, which is the longest that a report should wait
-_SETTLEMENTS_IN_A_ROW = 12  # then other writers get their turn
+_SETTLEMENTS_IN_A_ROW = 6  # then other writers get their turn
 _RETRY_SECONDS = 1
 _IDLE_SECONDS = 1
 _POLL_SECONDS = 0.02
