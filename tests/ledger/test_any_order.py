@@ -38,7 +38,7 @@ def tangle(random, size, traces=3, seconds=6):
         start = 1_800_000_000 * SECOND + random.randrange(seconds) * SECOND
         role = random.choice(["call"] * 5 + ["agent", "agent", "tool", "workflow", "other"])
         counts = Usage(random.choice([100, 200]), random.choice([1, 2]))
-        yield Span(
+        made = Span(
             trace_id=f"{random.randint(1, traces):032x}",
             span_id=random.randint(1, 12),
             parent_id=random.randint(0, 12) if random.random() < 0.7 else 0,
@@ -55,6 +55,8 @@ def tangle(random, size, traces=3, seconds=6):
             gateway_hit=role == "call" and random.random() < 0.05,
             ends_stream=role == "call" and random.random() < 0.1,
         )
+        made.unmetered = role == "agent" and made.usage is None and made.model is not None
+        yield made
 
 
 def deliver(books, spans, random, requests):

@@ -55,6 +55,32 @@ def test_a_hosted_agent_stands_for_its_calls_without_usage_and_takes_their_model
     assert figures(books, "calls", "unknown_usage_calls", "cost_usd") == (1, 0, Decimal("0.0015"))
 
 
+def remote_agent(**place):
+    return agent(values={"gen_ai.provider.name": "openai", "gen_ai.request.model": "gpt-4.1"}, **place) | {"kind": 3}
+
+
+def test_a_remote_agent_without_usage_is_not_free_until_its_calls_arrive(books):
+    run = remote_agent()
+    send(books, run, local := tool(parent=run), chat(parent=local))
+    assert figures(books, "calls", "unknown_usage_calls", "cost_status") == (2, 1, "lower_bound")
+    send(books, chat(input=100, parent=run))
+    assert figures(books, "calls", "unknown_usage_calls", "cost_status") == (2, 0, "complete")
+
+
+def test_a_remote_agent_is_one_unknown_call_however_many_spans_report_it(books):
+    outer = remote_agent()
+    send(books, outer, remote_agent(parent=outer))
+    assert figures(books, "calls", "unknown_usage_calls", "cost_status") == (1, 1, "unknown")
+    send(books, around := agent(values=usage(), trace=2), remote_agent(parent=around))
+    assert figures(books, "calls", "unknown_usage_calls") == (2, 1)
+
+
+def test_a_local_agent_that_makes_no_call_has_none(books):
+    send(books, remote_agent() | {"kind": 1}, agent(trace=2) | {"kind": 3})
+    send(books, remote_agent(trace=3), scope="opentelemetry.instrumentation.openai_agents")
+    assert figures(books, "calls", "cost_status") == (0, "complete")
+
+
 def test_a_rollup_is_a_repeat_when_its_call_has_usage_only_in_a_twin(books):
     rollup = agent(values=usage(1000, 10))
     send(books, rollup, chat(input=None, output=None, response="r", parent=rollup))

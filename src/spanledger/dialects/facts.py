@@ -45,6 +45,7 @@ class Facts(Struct, gc=False):
     cache_saved_usd: Decimal | None = None
     record_ids: tuple[str, ...] = ()
     hosted: Hosted | None = None
+    runs_locally: bool = False  # an agent, though the kind of its span says that it runs elsewhere
     service: str | None = None
     environment: str | None = None
     repairs: tuple[str, ...] = ()

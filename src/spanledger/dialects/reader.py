@@ -18,7 +18,7 @@ from spanledger.dialects.values import BAD_COUNT, UnusableError, text
 from spanledger.model.model_names import billed_model
 from spanledger.model.providers import CLIENT_NAMES
 from spanledger.model.span import Context, Origin, Span
-from spanledger.otlp import STATUS_ERROR, STATUS_OK, Encoding, RawScope, RawSpan, read_scopes
+from spanledger.otlp import KIND_CLIENT, STATUS_ERROR, STATUS_OK, Encoding, RawScope, RawSpan, read_scopes
 
 # A time outside these was not sent in nanoseconds, or by a working clock.
 EARLIEST_NS, LATEST_NS = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) * 10**9 for year in (2000, 2100))
@@ -140,6 +140,8 @@ def _describe(span: Span, facts: Facts, raw: RawSpan) -> None:
         elif context.agent is None and (named := named_after(raw, role)) != facts.request_model:
             context.agent = named  # Vercel names the span after the model
         _describe_model_use(span, facts)
+        if raw.kind == KIND_CLIENT and role == "agent" and span.usage is None and not facts.runs_locally:
+            span.unmetered = bool(span.provider or span.model)
     if context != _NO_CONTEXT:
         span.context = context
     response_id = facts.response_id

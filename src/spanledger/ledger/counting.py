@@ -59,7 +59,7 @@ def count_traces(traces: Iterable[Trace]) -> Counting:
             span = node.span
             if span.role == "call":
                 calls.append(node)
-            elif span.usage is not None and span.role in ("agent", "workflow"):
+            elif (span.usage is not None or span.unmetered) and span.role in ("agent", "workflow"):
                 totals.append(node)
             if span.sealed:
                 expired.append(node)

@@ -17,6 +17,7 @@ from spanledger.ledger.witnesses import RANK, Agent, Witness, hosted_traces, lat
 from spanledger.model.entry import Entry
 from spanledger.model.hosted import WEB_SEARCH, is_alias
 from spanledger.model.keys import FORGOTTEN
+from spanledger.model.providers import OPENAI
 from spanledger.model.span import Context, Span
 from spanledger.model.usage import Usage
 
@@ -140,7 +141,7 @@ class _Rewriter:
             self._book_share(span, share, share_id(turn, part))
             for tool in agent.tools:
                 if not self._ran_locally(tool, clients):
-                    copy = self._place(replace(tool, provider="openai", model=span.model, context=None), span)
+                    copy = self._place(replace(tool, provider=OPENAI, model=span.model, context=None), span)
                     self.booked[copy.trace_id, copy.span_id] = copy
 
     def _book_share(self, agent: Span, share: Usage | None, response_id: str) -> None:
@@ -153,7 +154,7 @@ class _Rewriter:
             "call",
             agent.origin,
             usage=share,
-            provider="openai",
+            provider=OPENAI,
             model=agent.model,
             response_id=response_id,
             tier=agent.tier,
@@ -179,7 +180,9 @@ class _Rewriter:
             for span in (agent.span, *agent.calls, *(() if is_client else agent.tools)):
                 stays = is_client and span is witness.top and span.role != "call"
                 role = span.role if stays else "other"
-                trace[span.span_id] = replace(span, role=role, usage=None, reported_usage=None, stated_usd=None)
+                trace[span.span_id] = replace(
+                    span, role=role, usage=None, reported_usage=None, stated_usd=None, unmetered=False
+                )
                 self.runs[span.trace_id, span.span_id] = run
 
     def _ran_locally(self, tool: Span, clients: list[Witness]) -> bool:

@@ -23,6 +23,7 @@ class _Beneath(Struct):
     sealed_usage: bool = False
     answered: bool = False
     failed: bool = False
+    agent: bool = False
 
 
 def judge_rollups(tree: list[Node], rollups: set[Node], twins: Twins, verdicts: RollUps) -> None:
@@ -47,6 +48,7 @@ def judge_rollups(tree: list[Node], rollups: set[Node], twins: Twins, verdicts: 
             above.sealed_usage |= below.sealed_usage or (reported is not None and span.sealed)
             above.answered |= below.answered
             above.failed |= below.failed
+            above.agent |= below.agent or span.role == "agent"
     _assign_calls(tree, rollups, verdicts)
 
 
@@ -67,6 +69,8 @@ def _inputs_once(tree: list[Node], rollups: set[Node], twins: Twins) -> dict[Nod
 def _judge(node: Node, below: _Beneath, verdicts: RollUps) -> int | None:
     """Returns the roll-up's input if it counts."""
     usage = node.span.usage
+    if node.span.unmetered and not (below.usage or below.answered or below.failed or below.agent):
+        verdicts.counted[node] = []  # nothing else tells of its work, which was not free
     if usage is None or not (usage.input_tokens or usage.output_tokens):
         return None
     # A sealed roll-up keeps the verdict that it had, whatever arrives later.

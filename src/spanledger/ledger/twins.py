@@ -8,6 +8,7 @@ from itertools import combinations
 from spanledger.ledger.sets import Sets
 from spanledger.ledger.tree import Node
 from spanledger.model.model_names import bare_model
+from spanledger.model.providers import BEDROCK
 from spanledger.model.span import Span
 
 CLOCK_SLACK_NS = 2_000_000  # some emitters round their times to the millisecond
@@ -59,10 +60,13 @@ def join_same_response(nodes: Iterable[Node], twins: Twins) -> None:
                 twins.join(first, node)
 
 
-def in_order(node: Node) -> tuple[int, int, str, int]:
+def span_order(span: Span) -> tuple[int, int, str, int]:
     """Earliest and outermost first, and never a tie."""
-    span = node.span
     return span.start_ns, -span.end_ns, span.trace_id, span.span_id
+
+
+def in_order(node: Node) -> tuple[int, int, str, int]:
+    return span_order(node.span)
 
 
 def input_of(span: Span) -> int | None:
@@ -72,7 +76,7 @@ def input_of(span: Span) -> int | None:
 def uncached_input_of(span: Span) -> int | None:
     """Several emitters copy Bedrock's input, which leaves the cache out, and drop its cache counts."""
     usage = span.usage
-    if span.provider != "aws.bedrock" or usage is None or usage.input_tokens is None:
+    if span.provider != BEDROCK or usage is None or usage.input_tokens is None:
         return None
     cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
     return usage.input_tokens - cached if cached else None

@@ -8,6 +8,7 @@ from itertools import accumulate
 from msgspec import Struct
 
 from spanledger.ledger.tree import Trace
+from spanledger.ledger.twins import span_order
 from spanledger.model.hosted import Hosted, Source, add_usage, less_usage, session_alias
 from spanledger.model.span import Span
 from spanledger.model.usage import Usage
@@ -57,10 +58,6 @@ class Witness(Struct, eq=False):
         return [None if self.has_own_calls else own, *others]
 
 
-def _in_order(span: Span) -> tuple[int, int, str, int]:
-    return span.start_ns, -span.end_ns, span.trace_id, span.span_id
-
-
 def hosted_traces(traces: Iterable[Trace]) -> dict[str, Trace]:
     return {span.trace_id: trace for trace in traces for span in trace.values() if span.hosted is not None}
 
@@ -89,7 +86,7 @@ def revisable_spans(trace: Trace) -> dict[int, Span]:
 
 
 def _witnesses(trace: Trace) -> Iterator[Witness]:
-    spans = sorted(latest_spans(trace).values(), key=_in_order)
+    spans = sorted(latest_spans(trace).values(), key=span_order)
     children: dict[int, list[Span]] = defaultdict(list)
     for span in spans:
         children[span.parent_id].append(span)
@@ -138,7 +135,7 @@ def _gather(witness: Witness, children: dict[int, list[Span]], claimed: set[int]
 
 
 def witnesses_by_turn(marked: dict[str, Trace]) -> dict[str, list[Witness]]:
-    found = sorted((w for trace in marked.values() for w in _witnesses(trace)), key=lambda w: _in_order(w.top))
+    found = sorted((w for trace in marked.values() for w in _witnesses(trace)), key=lambda w: span_order(w.top))
     root_of = {
         agent.span.hosted.turn: witness.mark.turn
         for witness in found

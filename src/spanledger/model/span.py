@@ -73,3 +73,4 @@ class Span(Struct, array_like=True, omit_defaults=True, gc=False):
     sealed: bool = False  # expired: only what tells a repeat or a twin from a new call is left
     revisable: bool = False  # sealed, but with what is needed to book a hosted turn's late revision
     hosted: Hosted | None = None  # it reports work that an agent did at OpenAI
+    unmetered: bool = False  # it invokes an agent that runs at a provider, and reports no usage

@@ -251,7 +251,9 @@ class _Explainer:
         for entry in entries:
             if entry.kind in _CALL_KINDS and (others := len(self._counting.twins.of(node)) - 1):
                 yield f"merged with {others:,} other span{'s' * (others > 1)} of the same call"
-            if entry.summed:
+            if entry.summed and span.unmetered:
+                yield "it ran at a provider and nothing reports its usage, so it is one call of unknown cost"
+            elif entry.summed:
                 yield "nothing beneath it reports usage, so its own is billed as one call"
             if entry.kind in ("cache_hit", "cache_miss"):
                 yield f"response cache {entry.kind.removeprefix('cache_')}"

@@ -15,6 +15,7 @@ def refine(facts: Facts, span: RawSpan, scope: RawScope) -> None:
     if scope.name.startswith(_BEDROCK):
         facts.cache_outside_input = True
         return
+    facts.runs_locally = True
     if facts.context.agent == "OpenAI Agent":  # a placeholder
         facts.context.agent = None
     if facts.role == "agent" and facts.context.agent is None and not span.name.startswith("invoke_agent"):
