@@ -60,7 +60,7 @@ class Books:
 
         def follow_keys(published: str) -> None:
             if reader.adopt(*json.loads(published)):
-                readers.close()  # its workers have the old settings, and it starts new ones as traffic needs them
+                readers.end_workers()  # they have the old settings
 
         store = stack.enter_context(closing(SharedStore(self.folder, self.settings.store.memory_mb, location, role)))
         self.check_tenure, store.follow_keys = store.check_tenure, follow_keys

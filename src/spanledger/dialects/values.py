@@ -12,9 +12,8 @@ import msgspec
 
 from spanledger.dialects.names import KINDS, OPERATIONS, provider_at, provider_name
 from spanledger.model.keys import MAX_LABEL_LENGTH
-from spanledger.model.usage import Usage
+from spanledger.model.usage import MAX_COUNT, Usage
 
-MAX_COUNT = 10**10
 MAX_USD = 10**6
 MAX_RECORD_IDS = 100
 BAD_COUNT = "bad token count"

@@ -39,6 +39,10 @@ class Readers:
         self._second, self._spent = 0, 0.0
 
     def close(self) -> None:
+        self.end_workers()
+
+    def end_workers(self) -> None:
+        """New ones start as traffic needs them, with the reader as it is then."""
         with self._starting:
             for worker in self._workers:
                 worker.kill()

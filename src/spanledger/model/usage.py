@@ -3,6 +3,8 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+MAX_COUNT = 10**10  # a larger one is a fault
+
 
 class Usage(Struct, omit_defaults=True, gc=False):
     """Inclusive counts. `None` means not reported, which is not zero.

@@ -8,12 +8,11 @@ from msgspec.structs import asdict
 
 from spanledger.model.inclusive import inclusive, within_wholes
 from spanledger.model.model_names import MAX_NAME_LENGTH
-from spanledger.model.usage import Usage
+from spanledger.model.usage import MAX_COUNT, Usage
 from spanledger.model.usage_objects import UsageObject, count_searches, fields_of, parse_usage_object, word_of
 from spanledger.prices.tiers import tier_name
 from spanledger.sdk.guard import text, warn_once
 
-_MAX_COUNT = 10**10  # the ledger takes a larger one for a fault
 _MAX_ID_LENGTH = 4096
 _BARE_USAGE = frozenset(
     {"input_tokens", "prompt_tokens", "inputTokens", "prompt_token_count", "promptTokenCount", "output_tokens"}
@@ -182,7 +181,7 @@ class _BadCountError(Exception):
 
 
 def _count(value: object) -> int:
-    if type(value) is int and 0 <= value <= _MAX_COUNT:
+    if type(value) is int and 0 <= value <= MAX_COUNT:
         return value
     written = str(value).removesuffix(".0")
     if len(written) <= 10 and written.isdecimal():

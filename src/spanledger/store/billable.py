@@ -18,7 +18,7 @@ from spanledger.prices.providers import catalogue_id
 from spanledger.prices.tiers import tier_name
 from spanledger.store.database import Transaction
 from spanledger.store.entries import read_rates
-from spanledger.store.query import DAY_US, MEASURES, where
+from spanledger.store.query import DAY_US, HAS_USAGE, MEASURES, where
 
 
 class Billable(NamedTuple):
@@ -66,7 +66,7 @@ def _read(transaction: Transaction, first: date, last: date, conditions: tuple[C
             sum(input_tokens), sum(cache_read_tokens), sum(cache_write_tokens), sum(cache_write_1h_tokens),
             sum(output_tokens)
         FROM entries WHERE {condition} AND (kind = 'call' OR kind IN ('failed', 'tool') AND
-            (cost_usd IS NOT NULL OR input_tokens IS NOT NULL OR output_tokens IS NOT NULL))
+            (cost_usd IS NOT NULL OR {HAS_USAGE}))
         GROUP BY 1, 2, 3, 4, 5, 6, 7""",
         parameters,
     )

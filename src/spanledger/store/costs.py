@@ -7,13 +7,13 @@ from decimal import Decimal
 from msgspec import json
 
 from spanledger.model.costs import CostImport, CostRow, DatedRate, FileLine
-from spanledger.store.database import Transaction
+from spanledger.store.database import MONEY, Transaction
 
 _ROW = dict.fromkeys(CostRow.__struct_fields__, "VARCHAR") | {
     "first_day": "DATE",
     "last_day": "DATE",
-    "amount": "DECIMAL(38, 12)",
-    "minutes": "DECIMAL(38, 12)",
+    "amount": MONEY,
+    "minutes": MONEY,
 }
 _COLUMNS = ", ".join(_ROW)
 _RATE = {"unit": "VARCHAR", "since": "DATE", "rate": "VARCHAR", "currency": "VARCHAR"}

@@ -19,6 +19,8 @@ from spanledger.store.spool import Spool
 Parameters = Sequence[object] | Mapping[str, object]
 Rows = Sequence[object] | Spool  # of structs or dicts
 
+MONEY, MOST_MONEY_DIGITS = "DECIMAL(38, 12)", 38 - 12
+
 _MB_PER_THREAD = 100  # with less, a large grouping runs out of memory before it can spill
 _STORAGE = "v2.0.0"
 _QUIET_SECONDS = 120

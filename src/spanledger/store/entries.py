@@ -6,10 +6,9 @@ from typing import Any
 from spanledger.model.entry import Entry
 from spanledger.model.span import Context
 from spanledger.model.usage import Usage
-from spanledger.store.database import Parameters, Transaction
+from spanledger.store.database import MONEY, Parameters, Transaction
 from spanledger.store.spool import Spool
 
-_MONEY = "DECIMAL(38, 12)"
 _CONTEXT = dict.fromkeys(Context.__struct_fields__, "VARCHAR") | {
     "escalated": "BOOLEAN",
     "labels": "MAP(VARCHAR, VARCHAR)",
@@ -22,7 +21,7 @@ _JSON_TYPES = (
     | {"trace_id": "UUID", "span_id": "UBIGINT", "invocation": "UBIGINT", "time_us": "BIGINT", "duration_us": "BIGINT"}
     | {"record_ids": "VARCHAR[]"}
     | dict.fromkeys(_FLAGS, "BOOLEAN")
-    | dict.fromkeys(("stated_usd", "saved_usd", "cost_usd", "cache_saved_usd"), _MONEY)
+    | dict.fromkeys(("stated_usd", "saved_usd", "cost_usd", "cache_saved_usd"), MONEY)
     | {
         name: "STRUCT(" + ", ".join(f'"{field}" {kind}' for field, kind in fields.items()) + ")"
         for name, fields in _NESTED.items()

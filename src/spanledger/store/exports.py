@@ -6,12 +6,11 @@ from typing import Any
 
 from spanledger.model.selection import Selection
 from spanledger.model.usage import Usage
-from spanledger.store.database import Parameters, Transaction
+from spanledger.store.database import MONEY, Parameters, Transaction
 from spanledger.store.entries import COLUMN_TYPES, TRACE_HEX
 from spanledger.store.files import ISO_TIME, identifier
 from spanledger.store.query import HOUR_US, where
 
-MONEY, MOST_MONEY_DIGITS = "DECIMAL(38, 12)", 38 - 12
 _NAMES = "service environment workflow agent agent_version prompt prompt_version task outcome user conversation"
 _CALL = "tool data_source provider model tier response_id"
 

@@ -8,6 +8,7 @@ from msgspec import Struct, json
 from spanledger.model.hosted import ALIAS_PREFIX, session_alias
 from spanledger.model.keys import FORGOTTEN, LABEL_PREFIX
 from spanledger.store.database import Transaction
+from spanledger.store.query import listed
 
 _TYPES = {
     "id": "VARCHAR",
@@ -17,7 +18,6 @@ _TYPES = {
     "untraced": "BOOLEAN",
     "record": "VARCHAR",
 }
-_AMONG = "id IN (SELECT unnest(from_json(?, '[\"VARCHAR\"]')))"
 # A share of a hosted turn, in a session that the spans name.
 _SHARE = "summed AND substr(response_id, 1, 5) = 'turn_' AND substr(conversation, 1, 5) = 'sess_'"
 
@@ -77,5 +77,5 @@ def forget_in_sessions(transaction: Transaction, identifiers: Iterable[tuple[str
 def _read(transaction: Transaction, columns: str, ids: Iterable[str]) -> list[tuple[Any, ...]]:
     """Each row starts with the id that was asked for, also where it is stored under its alias."""
     asked = {stored: id for id in ids for stored in (id, session_alias(id))}
-    query = f"SELECT id, {columns} FROM hosted_sessions WHERE {_AMONG}"
-    return [(asked[row[0]], *row[1:]) for row in transaction.run(query, [json.encode(list(asked)).decode()])]
+    query = f"SELECT id, {columns} FROM hosted_sessions WHERE id IN {listed(asked)}"
+    return [(asked[row[0]], *row[1:]) for row in transaction.run(query)]

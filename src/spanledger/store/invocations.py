@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from spanledger.model.periods import Period
 from spanledger.model.selection import Selection
 from spanledger.store.database import Transaction
-from spanledger.store.query import HOUR_US, column, grouping, where
+from spanledger.store.query import HAS_USAGE, HOUR_US, column, grouping, where
 
 Parameters = dict[str, object]
 
@@ -19,7 +19,7 @@ QUANTILES = (0.5, 0.9, 0.99)
 FACETS = ("version", "prompt", "prompt_version", "model")  # what a deployment changes
 
 _MODEL_CALL = "kind IN ('call', 'failed', 'gateway_hit')"
-UNKNOWN_COST = "cost_usd IS NULL AND (kind = 'call' OR input_tokens IS NOT NULL OR output_tokens IS NOT NULL)"
+UNKNOWN_COST = f"cost_usd IS NULL AND (kind = 'call' OR {HAS_USAGE})"
 KEY = "trace_id, invocation, agent"
 IS_WHOLE = f"(bool_or(kind = 'agent') OR invocation = 0 AND bool_or({_MODEL_CALL}))"
 CALLS = f"count(*) FILTER ({_MODEL_CALL})"

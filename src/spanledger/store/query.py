@@ -11,6 +11,7 @@ from spanledger.model.keys import LABEL_PREFIX
 from spanledger.model.periods import PERIODS, from_us, offset_changes, parse_moment, period_around, to_us
 from spanledger.model.selection import DIMENSIONS, Condition, Selection
 from spanledger.store.database import Transaction, quote
+from spanledger.store.entries import TRACE_HEX
 
 Grouping = tuple[str, Callable[[Any], str] | None]  # the SQL, and what names a group whose value is not text yet
 
@@ -19,13 +20,13 @@ RATE_SLOT_US = HOUR_US // 4  # no rate holds for less
 _COLUMNS = {name: f'"{name}"' for name in DIMENSIONS} | {
     "version": "agent_version",
     "run": "trace_id",
-    "task": "coalesce(task, replace(trace_id::VARCHAR, '-', ''))",  # with no task, each run is one
+    "task": f"coalesce(task, {TRACE_HEX})",  # with no task, each run is one
 }
 
-_HAS_USAGE = "(input_tokens IS NOT NULL OR output_tokens IS NOT NULL)"
-_UNKNOWN_USAGE = f"kind = 'call' AND NOT {_HAS_USAGE}"
+HAS_USAGE = "(input_tokens IS NOT NULL OR output_tokens IS NOT NULL)"
+_UNKNOWN_USAGE = f"kind = 'call' AND NOT {HAS_USAGE}"
 PRICED = "cost_usd IS NOT NULL"
-UNPRICED = f"cost_usd IS NULL AND {_HAS_USAGE}"
+UNPRICED = f"cost_usd IS NULL AND {HAS_USAGE}"
 LEFT_OUT = f"({UNPRICED} OR {_UNKNOWN_USAGE})"  # of the cost
 
 # The kinds of entry that a report is about, each with the measure that counts it.

@@ -17,8 +17,8 @@ from spanledger.reports.filters import Filter, select
 from spanledger.reports.statement.issuing import StatementQuery, build_statement
 from spanledger.reports.statement.shapes import Statement, Summary, flat_rows
 from spanledger.reports.statement.wording import partial_lines
-from spanledger.store.database import Transaction
-from spanledger.store.exports import ENTRY_COLUMNS, MONEY, MOST_MONEY_DIGITS, end_of_page, entries_query
+from spanledger.store.database import MONEY, MOST_MONEY_DIGITS, Transaction
+from spanledger.store.exports import ENTRY_COLUMNS, end_of_page, entries_query
 from spanledger.store.files import query_as_file, rows_as_file
 from spanledger.store.query import aggregate
 

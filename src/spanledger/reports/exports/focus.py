@@ -14,9 +14,9 @@ from spanledger.model.usage import Usage
 from spanledger.prices import Line, RateCard
 from spanledger.reports.statement.shapes import Statement, figures_of
 from spanledger.store.bookings import booked_between
-from spanledger.store.database import Transaction
+from spanledger.store.database import MONEY, Transaction
 from spanledger.store.entries import rates_in_use
-from spanledger.store.exports import CHARGE_DIMENSIONS, MONEY, summed_charges
+from spanledger.store.exports import CHARGE_DIMENSIONS, summed_charges
 
 FocusRow = dict[str, object]
 

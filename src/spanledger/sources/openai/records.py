@@ -6,10 +6,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, json
 
-from spanledger.dialects.values import MAX_COUNT
 from spanledger.model.hosted import add_usage
 from spanledger.model.keys import MAX_LABEL_LENGTH
-from spanledger.model.usage import Usage
+from spanledger.model.usage import MAX_COUNT, Usage
 
 ID_PATTERN = r"^[\w.:-]{1,200}\Z"
 FINISHED = ("completed", "failed", "cancelled")

@@ -9,7 +9,7 @@ from spanledger.reports.exports.files import EntriesExport
 from spanledger.reports.filters import dimension, split_names
 from spanledger.reports.report import ReportQuery
 from spanledger.reports.totals import Totals
-from spanledger.store.exports import MONEY
+from spanledger.store.database import MONEY
 from spanledger.store.files import rows_as_file
 from spanledger.web import charts, wording
 from spanledger.web.groups import MEASURES, Group, Measure, groups_of, over_time
