@@ -142,6 +142,6 @@ def test_a_crash_between_counting_and_posting_changes_nothing(data):
     with Books(data) as books:
         books.settler.stop()
         books.store.journal.append(spans, Counter())
-        assert count_batches(books.store, books.prices.book(), books.store.journal.batches_after(0, 1000)).entries
+        assert count_batches(books.store, books.prices.book(), books.store.journal.batches_after(0, 1000)).calls
     with Books(data) as books:
         assert stored(books) == counted_at_once(spans)

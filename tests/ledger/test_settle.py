@@ -133,3 +133,12 @@ def test_a_failed_settlement_leaves_no_scratch_file(books, monkeypatch, step):
     assert errors
     assert report(books).total.calls == 2999
     assert list(books.folder.glob("scratch/*.jsonl")) == []
+
+
+@pytest.mark.one_store
+def test_calls_are_stored_side_by_side_however_they_are_counted(books, monkeypatch):
+    monkeypatch.setattr(settle, "_SPANS_IN_CACHE", 1)
+    runs = [agent(trace=number) for number in (1, 2, 3)]
+    send(books, *runs, *(chat(parent=run) for run in runs))
+    with books.reading() as transaction:
+        assert transaction.run("SELECT kind FROM entries") == [("call",)] * 3 + [("agent",)] * 3

@@ -9,7 +9,7 @@ the time. So traces stay encoded, and are decoded a few at a time, once to link 
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from msgspec import Struct, json
 
@@ -19,6 +19,7 @@ from spanledger.ledger.links import linked_sets, links_of
 from spanledger.ledger.neighbourhood import Neighbourhood, decode_trace
 from spanledger.ledger.pricing import price_entries
 from spanledger.ledger.tree import Trace
+from spanledger.model.entry import CALL_KINDS
 from spanledger.model.link import Link
 from spanledger.prices import PriceBook, RateCard
 from spanledger.store import index
@@ -33,11 +34,17 @@ _SPANS_IN_CACHE = 700
 
 class Settlement(Struct):
     last_batch: int
-    entries: Spool
+    # Entries of one shape are stored side by side, where their empty columns take no room and no time to scan.
+    calls: Spool
+    others: Spool
     restated: set[str]  # the traces whose earlier entries these replace
     restated_times_us: tuple[int, int]
     cards: dict[str, RateCard] = {}
     sealed: dict[str, set[int]] = {}  # the spans whose entries stay all the same
+
+    def close(self) -> None:
+        self.calls.delete()
+        self.others.delete()
 
 
 class _Changes(Struct):
@@ -60,8 +67,9 @@ def count_batches(store: Store, book: PriceBook, batches: Sequence[tuple[int, by
         index.add_places(transaction, changes.places)
 
     with ExitStack() as on_failure:
-        spool, restated = on_failure.enter_context(store.database.spool()), earlier.pieces.keys() - earlier.outermost
-        settlement = Settlement(batches[-1][0], spool, restated, earlier.times_us)
+        calls, others = (on_failure.enter_context(store.database.spool()) for _ in range(2))
+        restated = earlier.pieces.keys() - earlier.outermost
+        settlement = Settlement(batches[-1][0], calls, others, restated, earlier.times_us)
         if pins := _count(changes, book, settlement):
             with store.database.transaction() as transaction:
                 index.pin(transaction, pins, settlement.last_batch)
@@ -79,7 +87,8 @@ def _count(changes: _Changes, book: PriceBook, settlement: Settlement) -> set[tu
         entries = [e for e in counting.entries if e.trace_id not in outermost] if outermost else counting.entries
         settlement.cards |= price_entries(entries, book)
         settlement.sealed |= counting.sealed
-        settlement.entries.add(entries)
+        settlement.calls.add([entry for entry in entries if entry.kind in CALL_KINDS])
+        settlement.others.add([entry for entry in entries if entry.kind not in CALL_KINDS])
         if crowded:
             pins.update(holders(counting, crowded))
     return pins
@@ -125,12 +134,13 @@ def _few_at_a_time(pieces: dict[str, list[Piece]], links: list[Link]) -> Iterato
 
 
 def post(store: Store, settlement: Settlement) -> None:
-    with settlement.entries as entries, store.database.transaction() as transaction:
+    with closing(settlement), store.database.transaction() as transaction:
         times, sealed = settlement.restated_times_us, settlement.sealed
         if whole := settlement.restated - sealed.keys():
             delete_entries(transaction, whole, times, except_spans=())
         for trace_id in settlement.restated & sealed.keys():
             delete_entries(transaction, [trace_id], times, except_spans=sealed[trace_id])
-        insert_entries(transaction, entries)
+        insert_entries(transaction, settlement.calls)
+        insert_entries(transaction, settlement.others)
         save_rates(transaction, {card_id: json.encode(card) for card_id, card in settlement.cards.items()})
         transaction.mark_settled(settlement.last_batch)

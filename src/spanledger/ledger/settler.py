@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from math import inf
 
 from spanledger.ledger.settle import Settlement, count_batches, post
@@ -123,7 +123,7 @@ class Settler:
                 if not (batches := journal.batches_after(counted, self.spans_at_once)):
                     break
                 settlement = count_batches(self._store, self._prices.book(), batches)
-                spools.enter_context(settlement.entries)  # deleted even if it is never posted
+                spools.enter_context(closing(settlement))  # even if it is never posted
                 if posting is not None:
                     posting.result()
                 posting, counted = poster.submit(self._post, settlement), settlement.last_batch

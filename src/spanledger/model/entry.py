@@ -22,6 +22,7 @@ Kind = Literal[
     "gap",  # a roll-up that reports more than the calls beneath it
     "cycle",  # a span that is its own ancestor
 ]
+CALL_KINDS = frozenset({"call", "failed", "gateway_hit"})
 
 
 class Entry(Struct, omit_defaults=True, gc=False):

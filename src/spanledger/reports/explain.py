@@ -15,7 +15,7 @@ from spanledger.ledger.hosted import booked_elsewhere
 from spanledger.ledger.neighbourhood import load_traces, spans_of, start_times_us
 from spanledger.ledger.tree import Node, Trace, build_tree
 from spanledger.ledger.twins import in_order
-from spanledger.model.entry import Entry
+from spanledger.model.entry import CALL_KINDS, Entry
 from spanledger.model.errors import BadInputError, NotFoundError
 from spanledger.model.money import ZERO
 from spanledger.model.periods import from_us
@@ -30,7 +30,6 @@ from spanledger.store.entries import entries_of_traces, read_rates
 from spanledger.store.query import aggregate
 
 CallState = Literal["priced", "stated", "unpriced", "unknown_usage", "failed", "gateway_hit"]
-_CALL_KINDS = ("call", "failed", "gateway_hit")
 
 
 class Charge(Struct):
@@ -178,7 +177,7 @@ class _Explainer:
 
     def _explain(self, node: Node, depth: int) -> ExplainedSpan:
         span, entries = node.span, self._entries.get(node.span.span_id, [])
-        billed = next((e for e in entries if e.kind in _CALL_KINDS or e.cost_usd is not None), None)
+        billed = next((e for e in entries if e.kind in CALL_KINDS or e.cost_usd is not None), None)
         charge = self._charge(billed) if billed else None
         context = entries[0].context if entries else node.context
         names = {
@@ -249,7 +248,7 @@ class _Explainer:
     def _notes(self, node: Node, entries: list[Entry]) -> Iterator[str]:
         span = node.span
         for entry in entries:
-            if entry.kind in _CALL_KINDS and (others := len(self._counting.twins.of(node)) - 1):
+            if entry.kind in CALL_KINDS and (others := len(self._counting.twins.of(node)) - 1):
                 yield f"merged with {others:,} other span{'s' * (others > 1)} of the same call"
             if entry.summed and span.unmetered:
                 yield "it ran at a provider and nothing reports its usage, so it is one call of unknown cost"

@@ -19,14 +19,14 @@ class Spool:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines = 0
-        self._delete = weakref.finalize(self, path.unlink, missing_ok=True)
+        self.delete = weakref.finalize(self, path.unlink, missing_ok=True)
         self.add_lines(b"")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._delete()
+        self.delete()
 
     def __len__(self) -> int:
         return self._lines
