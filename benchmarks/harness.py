@@ -7,6 +7,7 @@ import socket
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ SPANLEDGER = [sys.executable, "-m", "spanledger"]
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 
 http = urllib3.PoolManager(retries=False, timeout=600)
+_given_ports: set[int] = set()
 
 
 def make_workload(cache: Path, spans: int, *options: str) -> Path:
@@ -70,8 +72,13 @@ def send_workload(workload: Path, port: int, *options: str) -> None:
 
 
 def free_port() -> int:
+    """Never one that was given before, since its server may not have started yet."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+        port = probe.getsockname()[1]
+        if port in _given_ports:
+            return free_port()
+    _given_ports.add(port)
+    return port
 
 
 def median_seconds(work: Callable[[], object], times: int = 7) -> float:
@@ -158,10 +165,19 @@ def one_span() -> bytes:
     return request.SerializeToString()
 
 
-def spanledger_server(data: Path, *options: str):
+@contextmanager
+def spanledger_server(data: Path, *options: str) -> Iterator[Process]:
+    """Its log is shown if anything fails."""
     port = free_port()
     command = [*SPANLEDGER, "serve", "--data", str(data), "--port", str(port), "--grpc-port", "0", *options]
-    return launched(command, port, one_span(), PROTOBUF, stderr=subprocess.DEVNULL)
+    with tempfile.TemporaryFile("w+") as log:
+        try:
+            with launched(command, port, one_span(), PROTOBUF, stderr=log) as server:
+                yield server
+        except Exception:
+            log.seek(0)
+            sys.stderr.write(log.read())
+            raise
 
 
 @dataclass
