@@ -102,7 +102,7 @@ def test_a_receiver_follows_the_tokens_of_the_books(tmp_path, url):
     with Server(tmp_path / "data", "--store", url):
         first = create("first")
         with Server(tmp_path / "receiver", "--store", url, "--role", "receiver") as receiver:
-            assert (status({}), status(first)) == (401, 200)
+            wait_until(lambda: (status({}), status(first)) == (401, 200))
             second = create("second")
             run("token", "revoke", "first")
             wait_until(lambda: (status(first), status(second)) == (401, 200))

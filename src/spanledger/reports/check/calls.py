@@ -6,7 +6,7 @@ from spanledger.ledger.counting import count_traces, repeats_tool
 from spanledger.ledger.pricing import price_entries
 from spanledger.ledger.tree import Trace
 from spanledger.model.conventions import REQUEST_MODEL, RESPONSE_MODEL, USAGE_KEYS
-from spanledger.model.entry import Entry
+from spanledger.model.entry import CALL_KINDS, Entry
 from spanledger.model.span import Span
 from spanledger.prices import PriceBook
 from spanledger.reports.check.findings import Findings, Place, Problem
@@ -50,9 +50,10 @@ def check_calls(traces: Mapping[str, Trace], requests: Requests, book: PriceBook
             if len(spans) > 1:
                 add(_twice(f"a model call in {len(spans)} spans", spans), spans, "call")
 
-    calls = [entry for entry in counting.entries if entry.kind in ("call", "failed", "gateway_hit")]
-    price_entries(calls, book)
     spans_by_id = {(node.span.trace_id, node.span.span_id): node.span for node in counting.nodes}
+    # A provider may not tell a remote agent's usage, so its absence is no fault of the telemetry.
+    calls = [e for e in counting.entries if e.kind in CALL_KINDS and not spans_by_id[e.trace_id, e.span_id].unmetered]
+    price_entries(calls, book)
     for entry in calls:
         if gap := _cost_problem(entry):
             add(gap, [spans_by_id[entry.trace_id, entry.span_id]], "call")
