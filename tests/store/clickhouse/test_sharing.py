@@ -304,3 +304,13 @@ def test_every_table_is_synced_to_disk_at_each_insert(node):
     engines = [engine for (engine,) in node("books").store.connection.query(query)]
     assert len(engines) == 11
     assert all("fsync_after_insert = 1, fsync_part_directory = 1" in engine for engine in engines)
+
+
+def test_a_vanished_file_of_tokens_does_not_open_the_receivers(node):
+    books = node("books")
+    tokens = books.folder / "tokens.json"
+    tokens.write_text(written := '[{"name": "apps"}]')
+    books.settler.catch_up()
+    tokens.unlink()
+    books.settler.catch_up()
+    assert books.store.fact("tokens") == written

@@ -33,6 +33,8 @@ class SharedFiles:
     def _publish(self) -> None:
         self._store.check_tenure()
         texts = {name: _read(path, _WHEN_ABSENT[name]) for name, path in self._paths.items()}
+        if texts["tokens"] == _WHEN_ABSENT["tokens"]:  # tokens are only ever revoked, so none means a lost file
+            del texts["tokens"]
         self._prices.book()
         if self._prices.fault:  # the last good table stays in use everywhere
             del texts["prices"]
