@@ -1,6 +1,5 @@
 """From a call's usage to its cost: `book.card(provider, model, time_ns, tier).cost(usage)`. No store, no network."""
 
-from spanledger.model.providers import provider_name
 from spanledger.prices.book import PriceBook
 from spanledger.prices.card import Cost, Line, RateCard
 from spanledger.prices.catalogue import Edition
@@ -17,5 +16,4 @@ __all__ = [
     "Rates",
     "lines_to_add",
     "model_entry",
-    "provider_name",
 ]

@@ -12,8 +12,9 @@ from spanledger.model.bill import TOKEN_KINDS, TokenKind
 from spanledger.model.model_names import bare_model
 from spanledger.model.money import ZERO
 from spanledger.model.periods import EPOCH, days_from, midnight, to_us
+from spanledger.model.providers import provider_name
 from spanledger.model.selection import Condition, Selection
-from spanledger.prices import RateCard, provider_name
+from spanledger.prices import RateCard
 from spanledger.prices.providers import catalogue_id
 from spanledger.prices.tiers import tier_name
 from spanledger.store.database import Transaction

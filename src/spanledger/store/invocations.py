@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from spanledger.model.entry import CALL_KINDS
 from spanledger.model.periods import Period
 from spanledger.model.selection import Selection
-from spanledger.store.database import Transaction
+from spanledger.store.database import Transaction, quote
 from spanledger.store.query import HAS_USAGE, HOUR_US, column, grouping, where
 
 Parameters = dict[str, object]
@@ -18,7 +19,7 @@ NANO = 10**9  # costs leave here as whole billionths of a dollar, which arrays c
 QUANTILES = (0.5, 0.9, 0.99)
 FACETS = ("version", "prompt", "prompt_version", "model")  # what a deployment changes
 
-_MODEL_CALL = "kind IN ('call', 'failed', 'gateway_hit')"
+_MODEL_CALL = f"kind IN ({', '.join(map(quote, sorted(CALL_KINDS)))})"
 UNKNOWN_COST = f"cost_usd IS NULL AND (kind = 'call' OR {HAS_USAGE})"
 KEY = "trace_id, invocation, agent"
 IS_WHOLE = f"(bool_or(kind = 'agent') OR invocation = 0 AND bool_or({_MODEL_CALL}))"
