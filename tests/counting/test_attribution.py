@@ -38,7 +38,7 @@ def test_only_a_gateway_waits_for_a_caller_in_another_process(books):
     send(books, request, chat(parent=request))
     assert doubts_of(books) == []
     request = span(None, trace=2, parent=2) | SERVER
-    send(books, request, chat(input=5, parent=request), service="llm-gateway")
+    send(books, request, chat(input=5, output=7, parent=request), service="llm-gateway")
     assert doubts_of(books) == WAITING
 
 

@@ -109,10 +109,38 @@ def test_a_gateway_may_leave_claude_s_cache_out_of_the_input(books, order):
     assert (total.calls, total.input_tokens) == (1, 9200)
 
 
-def test_a_brief_call_of_the_same_emitter_in_another_service_is_not_doubted(books):
-    send(books, chat())
-    send(books, served(seconds=0.5), service="elsewhere")
-    assert outcome(books) == (2, [])
+@pytest.mark.parametrize(
+    ("address", "after", "doubts"),
+    [
+        (None, 0.1, []),
+        ("api.anthropic.com", 0.1, []),
+        ("models.internal", 0.1, [Doubt.MAYBE_DOUBLED]),
+        (None, 0.48, [Doubt.MAYBE_DOUBLED]),
+    ],
+    ids=["two clients", "two clients of the seller", "a client of another host", "a reply that is passed on"],
+)
+def test_a_brief_call_of_the_same_emitter_in_another_service_is_doubted_on_a_sign_of_a_proxy(
+    books, address, after, doubts
+):
+    send(books, chat(values={"server.address": address}))
+    send(books, served(after=after, seconds=0.5), service="elsewhere")
+    assert outcome(books) == (2, doubts)
+
+
+@pytest.mark.parametrize(("tokens", "doubts"), [(12, []), (4000, [Doubt.MAYBE_DOUBLED])])
+def test_equal_embeddings_in_two_services_are_doubted_unless_they_are_small(books, tokens, doubts):
+    counts = {"model": "text-embedding-3-small", "input": tokens, "output": 0}
+    send(books, chat(**counts))
+    send(books, served(**counts, seconds=0.85), service="elsewhere")
+    assert outcome(books) == (2, doubts)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("seconds", "doubts"), [(9.8, [Doubt.MAYBE_DOUBLED]), (3, [])])
+def test_a_gateway_that_adds_to_the_prompt_is_doubted(books, order, seconds, doubts):
+    for each, origin in [(chat(seconds=10), {}), (served(input=9650, seconds=seconds), GATEWAY)][::order]:
+        send(books, each, **origin)
+    assert outcome(books) == (2, doubts)
 
 
 def test_a_reply_on_the_request_beneath_a_call_is_that_call(books):

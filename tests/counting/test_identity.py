@@ -101,9 +101,23 @@ def test_a_constant_id_on_hundreds_of_calls_frees_them_all_and_is_not_recounted_
     assert max(restated) < 110
 
 
+def test_the_billed_call_of_a_hot_id_is_found_when_its_earlier_spans_turn_out_to_be_cache_hits(books):
+    clients = [chat(response="r", trace=n, after=n * 100) for n in range(1, 251)]
+    send(books, *clients)
+    for first in range(0, 240, 60):
+        hits = [
+            chat(
+                response="r", after=n * 100 + 100.1, seconds=0.8, parent=clients[n], values={"litellm.cache_hit": True}
+            )
+            for n in range(first, first + 60)
+        ]
+        send(books, *hits, scope="litellm", service="llm-gateway")
+        assert (calls(books), report(books).total.gateway_cache_hits) == (1, first + 60)
+
+
 def test_a_reply_that_format_7_indexed_is_still_known_when_it_is_polled_again(books, monkeypatch):
-    def as_format_7(spans):
-        found = links.links_of(spans)
+    def as_format_7(*traces):
+        found = links.links_of(*traces)
         for link in found:
             link.response_key, link.outcome_key, link.service_key = link.former_key, None, None
         return found

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from spanledger.books import Books
 from spanledger.counting.links import group_linked_traces, links_of
 from spanledger.counting.pricing import price_entries
+from spanledger.counting.span_ids import add_span
 from spanledger.dialects import Reader
 from spanledger.model.span import Origin, Span
 from spanledger.pipeline import settle
@@ -41,7 +42,7 @@ def tangle(random, size, traces=3, seconds=6):
     for _ in range(size):
         start = 1_800_000_000 * SECOND + random.randrange(seconds) * SECOND
         role = random.choice(["call"] * 5 + ["agent", "agent", "tool", "workflow", "other"])
-        counts = Usage(random.choice([100, 200]), random.choice([1, 2]))
+        counts = Usage(random.choice([100, 200]), random.choice([10, 20]))
         reply = f"r{counts.input_tokens}-{counts.output_tokens}"  # an id that mostly does identify one reply
         made = Span(
             trace_id=f"{random.randint(1, traces):032x}",
@@ -66,6 +67,7 @@ def tangle(random, size, traces=3, seconds=6):
             running_total=random.choice(["continues", "ends", *[None] * 6]) if role == "call" else None,
         )
         made.at_gateway = made.origin.service != "s" and random.random() < 0.5
+        made.via_other_host = random.random() < 0.2
         made.unmetered = role == "agent" and made.usage is None and made.model is not None
         yield made
 
@@ -125,7 +127,13 @@ def test_counting_ignores_order_and_repeats(seed, size):
 @given(st.integers(0, 2**32), st.integers(2, 40), st.integers(2, 12), st.sampled_from([2, 6, 30]))
 def test_traces_that_are_not_linked_may_be_counted_apart(seed, size, traces, seconds):
     spans = list(tangle(Random(seed), size, traces, seconds))
-    sets = group_linked_traces(links_of(spans))
+    links, traces = [], {}
+    for span in spans:  # one at a time, since a span's standing changes as its trace arrives
+        trace = traces.setdefault(span.trace_id, {})
+        earlier = dict(trace)
+        add_span(trace, span)
+        links += links_of(trace, earlier)
+    sets = group_linked_traces(links)
     firsts = {sets.first(span.trace_id) for span in spans}
     apart = [counted_at_once([span for span in spans if sets.first(span.trace_id) == first]) for first in firsts]
     assert sum(apart, Counter()) == counted_at_once(spans)

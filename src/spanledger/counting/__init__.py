@@ -11,6 +11,8 @@
     sources          join the event, the span and the line of a file that report one call
     twins, gateways  join the spans that report one call, in a union-find
     rollups          count a parent's usage only if nothing beneath it reports any
+    detached         doubt a counted roll-up whose calls may be in other traces
+    batch_sums       drop a gateway's sum of a batch whose results are here too
     tool_uses        join the spans that report one use of a tool
     merging          merge each set of twins into one entry
     conversation_totals, metric_sums

@@ -2,19 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from spanledger.counting.tree import Node, Trace
-from spanledger.counting.twins import Twins
+from spanledger.counting.twins import Twins, in_order, input_of, model_of
 from spanledger.model.coding import PROJECT, TEAM, conversation_of
 from spanledger.model.entry import Entry
 from spanledger.protocol.context import Context, inherit
+from spanledger.usage.doubts import Doubt
 
 T = TypeVar("T")
 
 _MOST_ANCESTORS = 32
+_COMPACTED_SHARE = 0.9  # a context also shrinks a little when a turn's reasoning is dropped
 
 
 def complete_from_ancestors(call: Node, trace: Trace) -> None:
@@ -65,6 +68,21 @@ def adopt_conversations(reports: list[Node], twins: Twins) -> None:
         if conversation := _only(conversation_of(twin.span) for twin in paired):
             for node in nodes:
                 node.span = replace(node.span, conversation_trace=conversation)
+
+
+def doubt_compactions(calls: list[Node], twins: Twins) -> None:
+    """Doubt the call of Copilot CLI at which a context has shrunk. Only its files report the call that compacts one."""
+    contexts: dict[tuple[str, str | None, int], list[Node]] = defaultdict(list)
+    for node in calls:
+        span = node.span
+        if span.origin.coding_tool == "copilot-cli" and span.origin.source == "spans" and input_of(span):
+            subagent = node.invocation if node.context.agent else 0
+            contexts[conversation_of(span), model_of(span), subagent].append(node)
+    for nodes in contexts.values():
+        for before, node in pairwise(sorted(nodes, key=in_order)):
+            has_shrunk = (input_of(node.span) or 0) < (input_of(before.span) or 0) * _COMPACTED_SHARE
+            if has_shrunk and all(twin.span.origin.source != "files" for twin in twins.of(node)):
+                twins.doubt(node, Doubt.CALL_NOT_REPORTED)
 
 
 def calls_by_conversation(nodes: list[Node], calls: list[Entry]) -> dict[str, list[Entry]]:

@@ -4,13 +4,16 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from spanledger.counting.batch_sums import Batches, match_batches
 from spanledger.counting.conversation_totals import excesses
 from spanledger.counting.conversations import (
     adopt_conversations,
     calls_by_conversation,
     complete_from_ancestors,
+    doubt_compactions,
     share_within_conversations,
 )
+from spanledger.counting.detached import doubt_lone_rollups
 from spanledger.counting.exports import join_exports
 from spanledger.counting.gateways import doubt_lookalikes, join_gateways
 from spanledger.counting.hosted import rewrite_turns
@@ -37,7 +40,7 @@ from spanledger.counting.twins import (
 )
 from spanledger.counting.unreported import doubt_detached_rollups, doubt_uncorrected_inputs, missing_calls
 from spanledger.model.entry import Entry, Kind
-from spanledger.model.imported import SOURCE_OF_EXPORT
+from spanledger.model.imported import BATCH_SUM, SOURCE_OF_EXPORT
 from spanledger.model.span import Span
 from spanledger.protocol.context import inherit
 from spanledger.usage.doubts import Doubt
@@ -55,14 +58,16 @@ class Counting(Struct):
     reused_ids: dict[Node, str]  # the spans whose response id was dropped because it is reused
     repeated_tools: dict[Node, Node]  # each repeated tool span, with the span that has the entry
     missing: set[Node]  # the spans that show calls which no span reports
+    batches: Batches
 
 
 def count_traces(traces: Iterable[Trace]) -> Counting:
     sealed: dict[str, set[int]] = {}
-    turns = rewrite_turns([_split_repeated_ids(trace, sealed) if repeats_ids(trace) else trace for trace in traces])
+    traces = [_split_repeated_ids(trace, sealed) if repeats_ids(trace) else trace for trace in traces]
+    turns = rewrite_turns(traces)
     trees, nodes, running, tools, totals, expired = [], [], [], [], [], []
     calls, with_signs, without_calls = list[Node](), set[str](), list[list[Node]]()
-    metric_sums, conversation_totals = list[Node](), list[Node]()
+    metric_sums, conversation_totals, batch_sums = list[Node](), list[Node](), list[Node]()
     for trace in turns.traces:  # one pass, because each extra pass would fetch every span from memory again
         trees.append(tree := build_tree(trace))
         nodes += tree
@@ -85,6 +90,8 @@ def count_traces(traces: Iterable[Trace]) -> Counting:
                 metric_sums.append(node)
             elif span.conversation_total:
                 conversation_totals.append(node)
+            elif span.usage is not None and span.origin.emitter == BATCH_SUM:
+                batch_sums.append(node)
             if span.sign:
                 with_signs.add(span.trace_id)
             if span.sealed:
@@ -100,6 +107,7 @@ def count_traces(traces: Iterable[Trace]) -> Counting:
     if twins.sets:
         adopt_conversations(calls + tools, twins)
     doubt_snapshots(reused_ids, twins)
+    doubt_compactions(reported, twins)
     doubt_uncorrected_inputs(reported, twins)
 
     rollups = RollUps()
@@ -115,10 +123,14 @@ def count_traces(traces: Iterable[Trace]) -> Counting:
         replayed = {twin for node in calls if node.span.gateway_hit for twin in twins.of(node)}
         join_same_response((node for node in calls if node not in replayed), twins)
         doubt_detached_rollups(calls, rollups, twins)
+        doubt_lone_rollups(traces, nodes, rollups, twins)
+    batches = match_batches(batch_sums, calls, twins) if batch_sums else Batches()
+    if batches.itemised:
+        calls = [node for node in calls if node not in batches.itemised]
 
     repeats = candidates - rollups.counted.keys()
     missing = missing_calls(trees, with_signs, without_calls, rollups, twins)
-    counting = Counting([], nodes, twins, rollups, repeats, sealed, reused_ids, repeated_uses(tools), missing)
+    counting = Counting([], nodes, twins, rollups, repeats, sealed, reused_ids, repeated_uses(tools), missing, batches)
     _seal(expired, counting)
     _enter_calls(calls, counting)
     if conversation_totals:
@@ -328,6 +340,9 @@ def _enter_others(counting: Counting) -> None:
         if node in counting.missing:
             entry.provider, entry.model = node.span.provider, node.span.model
             entry.doubts = Doubt.ONLY_IN_METRICS if node.span.metric_sum else Doubt.CALL_NOT_REPORTED
+    for node in counting.batches.doubled:
+        entries.append(entry := _entry("gap", node))
+        entry.provider, entry.model, entry.doubts = node.span.provider, node.span.model, Doubt.BATCH_MAYBE_DOUBLED
 
 
 def needs_mark(span: Span) -> bool:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from spanledger.counting.gateways import name_two_replies, outcome_of, uncached_outcome_of
+from spanledger.counting.gateways import FEW_TOKENS, name_two_replies, outcome_of, uncached_outcome_of
 from spanledger.counting.tree import Node
 from spanledger.counting.twins import CLOCK_SKEW_NS, MOST_CANDIDATES, Twins, ended_alike, in_order, model_of
 from spanledger.model.imported import SOURCE_OF_EXPORT, TABLE, TABLE_OF_DAYS
@@ -13,7 +13,6 @@ from spanledger.usage.doubts import Doubt
 
 _MINUTE_NS = 60 * 10**9
 _HALF_A_DAY_NS = 12 * 60 * _MINUTE_NS
-_FEW_TOKENS = 100  # two calls of one day may well have the same counts if they are this small
 
 
 def slack_of_export(span: Span) -> int:
@@ -48,11 +47,7 @@ def _pair_off(groups: list[list[Node]], twins: Twins) -> bool:
             twins.join(record, other)
             joined = True
             outcome = outcome_of(record.span)
-            if (
-                record.span.origin.emitter == TABLE_OF_DAYS
-                and isinstance(outcome, tuple)
-                and sum(outcome) < _FEW_TOKENS
-            ):
+            if record.span.origin.emitter == TABLE_OF_DAYS and isinstance(outcome, tuple) and sum(outcome) < FEW_TOKENS:
                 twins.doubt(record, Doubt.MAYBE_MERGED)
     return joined and max(map(len, groups)) > MOST_CANDIDATES
 

@@ -18,11 +18,15 @@ from spanledger.counting.twins import (
     uncached_input_of,
 )
 from spanledger.model.imported import SOURCE_OF_EXPORT
-from spanledger.model.span import Span
+from spanledger.model.span import SAME_MOMENT_MS, Span
 
 _USUAL_SKEW_NS = 250_000_000  # two hosts' clocks differ, and a gateway may end its span after it has answered
 WORST_SKEW_NS = 30 * 10**9  # a gateway's span that is further than this from a client's is another call
 _MOST_OF_THE_TIME = 0.8
+_RELAY_SHARE = 0.05  # a proxy that held a call up still passes the reply on within this share of the client's time
+_SAME_MOMENT_NS = (SAME_MOMENT_MS - 10) * 10**6  # less than for links, whose times are rounded
+FEWEST_TELLING_TOKENS = 10  # smaller outputs are often equal by chance
+FEW_TOKENS = 100  # so are the counts of calls that are smaller than this in all
 _MAY_BE_A_PROXY = re.compile(r"proxy|gateway|relay|router|\bgw\b", re.IGNORECASE)
 _ID_PREFIX = re.compile(r"^[A-Za-z]+[-_]")
 
@@ -63,6 +67,37 @@ def doubt_lookalikes(calls: list[Node], twins: Twins) -> None:
             for client, gateway in containing(clients, alone, WORST_SKEW_NS):
                 if _lasts_as_long(client.span, gateway.span) and _can_join(client, gateway, twins):
                     twins.doubt_doubled(gateway, client)
+    _doubt_changed_prompts(calls, twins)
+
+
+def _doubt_changed_prompts(calls: list[Node], twins: Twins) -> None:
+    """Doubt a gateway's call that has a client's time, model and output. The gateway may have added to the prompt."""
+    alone = {_output_of(node) for node in calls if node.span.at_gateway and not _has_client(node, twins)}
+    alike: dict[int, list[Node]] = {output: [] for output in alone if output >= FEWEST_TELLING_TOKENS}
+    for node in calls if alike else ():
+        if node.span.hosted is None and not node.is_share:
+            alike.get(_output_of(node), []).append(node)
+    for nodes in alike.values():
+        nodes.sort(key=in_order)
+        clients = [node for node in nodes if not any(twin.span.at_gateway for twin in twins.of(node))]
+        for client, gateway in containing(clients, [node for node in nodes if node.span.at_gateway], _USUAL_SKEW_NS):
+            if _has_same_moment(client.span, gateway.span) and _can_join(client, gateway, twins):
+                twins.doubt_doubled(gateway, client)
+
+
+def _output_of(node: Node) -> int:
+    return (node.span.usage.output_tokens or 0) if node.span.usage else 0
+
+
+def _has_same_moment(client: Span, gateway: Span) -> bool:
+    apart_ns = abs(client.start_ns + client.end_ns - gateway.start_ns - gateway.end_ns) // 2
+    may_be_alias = client.model_is_requested or None in (client.model, gateway.model)
+    return (
+        apart_ns <= _SAME_MOMENT_NS
+        and client.origin.emitter not in SOURCE_OF_EXPORT
+        and (may_be_alias or model_of(client) == model_of(gateway))
+        and _lasts_as_long(client, gateway)
+    )
 
 
 def _lasts_as_long(client: Span, gateway: Span) -> bool:
@@ -167,12 +202,10 @@ def _may_be_one(outer: Span, inner: Span) -> bool:
         return True
     if outer.at_gateway or name_two_replies(outer, inner):
         return False
-    # One instrumentor in two services is more often two clients. A proxy's call would take nearly all the time.
     is_brief = inner.end_ns - inner.start_ns < (outer.end_ns - outer.start_ns) * _MOST_OF_THE_TIME
     is_one_emitter, has_output = outer.origin.emitter == inner.origin.emitter, bool(outer.usage.output_tokens)
-    may_be_two_clients = is_one_emitter and outer.trace_id != inner.trace_id and (is_brief or not has_output)
-    if may_be_two_clients and not _MAY_BE_A_PROXY.search(inner.origin.service or ""):
-        return False
+    if is_one_emitter and outer.trace_id != inner.trace_id and not _shows_a_proxy(outer, inner, is_brief=is_brief):
+        return False  # one instrumentor in two services is more often two clients
     is_alias = outer.model_is_requested and has_output and not is_brief and not is_one_emitter
     if model_of(outer) != model_of(inner) and not is_alias:
         return False
@@ -184,6 +217,15 @@ def _may_be_one(outer: Span, inner: Span) -> bool:
         and outer.start_ns <= inner.end_ns
         and overhang_ns <= _USUAL_SKEW_NS
     )
+
+
+def _shows_a_proxy(outer: Span, inner: Span, *, is_brief: bool) -> bool:
+    """Return whether the client's address, the service's name or the times suggest that the inner span is a proxy's."""
+    if outer.via_other_host or _MAY_BE_A_PROXY.search(inner.origin.service or ""):
+        return True
+    if outer.usage is None or not (outer.usage.output_tokens or (outer.usage.input_tokens or 0) >= FEW_TOKENS):
+        return False
+    return not is_brief or abs(outer.end_ns - inner.end_ns) <= (outer.end_ns - outer.start_ns) * _RELAY_SHARE
 
 
 def name_two_replies(one: Span, other: Span) -> bool:

@@ -3,17 +3,22 @@
 Whenever a counting rule could match spans of two traces, their links must match too. Extra matches are harmless.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from operator import attrgetter
 
 from xxhash import xxh3_64_intdigest as digest
 
+from spanledger.counting.batch_sums import SAME_SUM_NS, is_gateway_s_sum
+from spanledger.counting.detached import services_of, standings_in
 from spanledger.counting.exports import slack_of_export
-from spanledger.counting.gateways import WORST_SKEW_NS, outcome_of, uncached_outcome_of
+from spanledger.counting.gateways import FEWEST_TELLING_TOKENS, WORST_SKEW_NS, outcome_of, uncached_outcome_of
 from spanledger.counting.hosted import turn_links
 from spanledger.counting.sources import slack_of
+from spanledger.counting.span_ids import repeats_ids, with_unique_ids
+from spanledger.counting.tree import Trace
 from spanledger.counting.twins import (
     CLOCK_SLACK_NS,
     LONGEST_STREAM_NS,
@@ -21,14 +26,51 @@ from spanledger.counting.twins import (
 )
 from spanledger.counting.union_find import UnionFind
 from spanledger.model.coding import conversation_of
-from spanledger.model.imported import SOURCE_OF_EXPORT
-from spanledger.model.span import SHORT_KEY_MASK, UNCAPPED_EMITTER_KEYS, Link, Span, emitters_of
+from spanledger.model.imported import BATCH_SUM, SOURCE_OF_EXPORT
+from spanledger.model.span import (
+    INPUT_KEY_BITS,
+    SAME_MOMENT_MS,
+    SHORT_KEY_MASK,
+    UNCAPPED_EMITTER_KEYS,
+    Link,
+    Span,
+    Standing,
+    emitters_of,
+)
 from spanledger.usage.model_names import bare_model
 
 _STREAM_LOG, _STREAM_REQUEST = 0, 1  # used as emitter keys, so that a log matches only requests
+_SUM_OF_RESULTS, _SUM_AT_GATEWAY, _BATCH_KEY = 4, 5, 0  # likewise
+_OUTPUT_KEYS = 1023
+_middle_of = attrgetter("middle_ms")
+_ROUNDING_MS = 3  # the most by which the middle of a link is not that of its span
 
 
-def links_of(spans: Iterable[Span]) -> list[Link]:
+def links_of(trace: Trace, earlier: Trace | None = None) -> list[Link]:
+    """Return the links of a trace, or only those that its `earlier` version lacks."""
+    spans = [span for key, span in trace.items() if earlier.get(key) is not span] if earlier else trace.values()
+    unique = with_unique_ids(trace)
+    if not (standings := standings_in(unique)):
+        return links_of_spans(spans, standings)
+    if earlier:
+        standings = dict(standings.items() - standings_in(with_unique_ids(earlier)).items())
+    # A new call's own link carries its standing. Any other needs a link of its own.
+    new = () if repeats_ids(trace) else (span.span_id for span in spans if span.role == "call")
+    carried = {span_id: standings.pop(span_id) for span_id in new if span_id in standings}
+    others = (link for span_id, standing in standings.items() for link in _standing_links(unique[span_id], standing))
+    return [*links_of_spans(spans, carried), *others]
+
+
+def _standing_links(span: Span, standing: Standing) -> list[Link]:
+    start_ms = span.start_ns // 10**6 - _ROUNDING_MS
+    length_ms = span.end_ns // 10**6 + _ROUNDING_MS - start_ms
+    return [
+        Link(span.trace_id, None, None, None, 0, start_ms, length_ms, None, service_key_of(service), None, standing)
+        for service in (services_of(span) if standing is Standing.LONE_ROLLUP else [span.origin.service])
+    ]
+
+
+def links_of_spans(spans: Iterable[Span], standings: Mapping[int, Standing]) -> list[Link]:
     links: list[Link] = []
     conversations: set[tuple[str, str]] = set()
     for span in spans:
@@ -41,6 +83,12 @@ def links_of(spans: Iterable[Span]) -> list[Link]:
         if span.role != "call" and usage is None and not span.unmetered:
             continue
         origin, response_id = span.origin, span.response_id
+        if origin.emitter == BATCH_SUM:
+            start_ms, length_ms = (span.start_ns - SAME_SUM_NS) // 10**6, 2 * SAME_SUM_NS // 10**6 + 1
+            links.append(Link(span.trace_id, None, None, _BATCH_KEY, _SUM_OF_RESULTS, start_ms, length_ms))
+            continue
+        if span.tier and is_gateway_s_sum(span):
+            links.append(Link(span.trace_id, None, None, _BATCH_KEY, _SUM_AT_GATEWAY, span.start_ns // 10**6, 0))
         emitter, service, service_key = _origin_keys(origin.emitter, origin.service)
         tokens = 0 if usage is None else (usage.input_tokens or 0) + 1
         response_key = former_key = id_key = shape_key = outcome_key = None
@@ -74,6 +122,7 @@ def links_of(spans: Iterable[Span]) -> list[Link]:
                 outcome_key,
                 service_key,
                 former_key,
+                Standing.OF_ANY_SERVICE if span.at_gateway else standings.get(span.span_id) if standings else None,
             )
         )
         if origin.source == "files" and response_id is not None:
@@ -103,8 +152,12 @@ def _conversation_link(span: Span) -> Link:
 
 
 def _outcome_key(outcome: tuple[int, int] | str) -> int:
-    number = _name_key(outcome) if isinstance(outcome, str) else outcome[0] * 1_000_003 + outcome[1] * 8191
-    return number & SHORT_KEY_MASK
+    """The output's bits are 0 if it is too small to tell anything alone."""
+    if isinstance(outcome, str):
+        return _name_key(outcome) % (1 << INPUT_KEY_BITS)
+    input, output = outcome
+    output_key = output % _OUTPUT_KEYS + 1 if output >= FEWEST_TELLING_TOKENS else 0
+    return output_key << INPUT_KEY_BITS | (input + output * 1021) % (1 << INPUT_KEY_BITS)
 
 
 def response_key_of(response_id: str) -> int:
@@ -127,7 +180,40 @@ def group_linked_traces(links: Sequence[Link]) -> UnionFind[str]:
         if len(emitters_of(links) if side == "emitter_key" else set(map(side_of, links)) - {None}) > 1:
             for key in keys:
                 _join_overlapping(_sharing(links, attrgetter(key)), side_of, groups)
+    if standing := [link for link in links if link.standing]:
+        _join_lone_rollups(standing, groups)
+        if any(link.standing is Standing.OF_ANY_SERVICE for link in standing):
+            _join_same_outputs(links, groups)
     return groups
+
+
+def _join_lone_rollups(links: list[Link], groups: UnionFind[str]) -> None:
+    if not (rollups := [link for link in links if link.standing is Standing.LONE_ROLLUP]):
+        return
+    pools: dict[int | None, list[Link]] = defaultdict(list)
+    for link in sorted(links, key=_middle_of):
+        if link.standing is not Standing.LONE_ROLLUP:
+            pools[link.service_key if link.standing is Standing.LOOSE else None].append(link)
+    joined: dict[int | None, int] = {}  # by pool, how far its calls are joined, so that none is visited twice
+    for rollup in sorted(rollups, key=attrgetter("start_ms")):
+        for key in None, rollup.service_key:
+            first = bisect_left(pools[key], rollup.start_ms, key=_middle_of)
+            last = bisect_right(pools[key], rollup.start_ms + rollup.length_ms, key=_middle_of)
+            if first < last:
+                for call in pools[key][first], *pools[key][max(first, joined.get(key, 0)) : last]:
+                    groups.join(rollup.trace_id, call.trace_id)
+                joined[key] = max(last, joined.get(key, 0))
+
+
+def _join_same_outputs(links: Sequence[Link], groups: UnionFind[str]) -> None:
+    moments = [
+        Link(
+            link.trace_id, None, None, output, link.standing is Standing.OF_ANY_SERVICE, link.middle_ms, SAME_MOMENT_MS
+        )
+        for link in links
+        if (output := (link.outcome_key or 0) >> INPUT_KEY_BITS)
+    ]
+    _join_overlapping(_sharing(moments, attrgetter("shape_key")), attrgetter("emitter_key"), groups)
 
 
 def _sharing(links: Sequence[Link], key_of: Callable[[Link], int | None]) -> list[tuple[int, Link]]:

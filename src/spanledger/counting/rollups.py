@@ -7,7 +7,7 @@ from msgspec import Struct
 from spanledger.counting.tree import Node
 from spanledger.counting.twins import Twins, in_order
 
-_LOCAL_WORK = ("tool", "retrieval")  # a hosted agent cannot see the calls inside these
+LOCAL_WORK = ("tool", "retrieval")  # a hosted agent cannot see the calls inside these
 
 
 class RollUps(Struct):
@@ -43,7 +43,7 @@ def judge_rollups(tree: list[Node], rollups: set[Node], twins: Twins, verdicts: 
             above.failed |= span.failed
             above.answered |= not span.failed
         above.input_tokens += below.input_tokens + (reported or 0)
-        if span.role not in _LOCAL_WORK:
+        if span.role not in LOCAL_WORK:
             above.usage |= below.usage or reported is not None
             above.sealed_usage |= below.sealed_usage or (reported is not None and span.sealed)
             above.answered |= below.answered
@@ -91,7 +91,7 @@ def _assign_calls(tree: list[Node], rollups: set[Node], verdicts: RollUps) -> No
         if owner is None:
             if node in verdicts.counted:
                 owners[node] = node
-        elif span.role not in _LOCAL_WORK:
+        elif span.role not in LOCAL_WORK:
             owners[node] = owner
             if verdicts.counted.pop(node, None) is not None or (
                 span.role == "call" and not span.failed and node not in rollups

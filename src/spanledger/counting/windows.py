@@ -55,6 +55,7 @@ def has_windows(spans: Collection[Span], source: str) -> bool:
         or span.conversation_total
         or span.sign == "counts"
         or span.origin.source != source
+        or span.origin.coding_tool == "copilot-cli"
         or span.origin.emitter in SOURCE_OF_EXPORT
         for span in spans
     )

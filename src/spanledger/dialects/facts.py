@@ -26,6 +26,7 @@ class Facts(Struct, gc=False):
     kind: EmittedRole | None = None  # from the emitter's own word for the kind of span
     provider: str | None = None
     host: Host | None = None  # the seller and region of the address that was called
+    via_other_host: bool = False
     request_model: str | None = None
     response_model: str | None = None
     response_id: str | None = None
@@ -71,6 +72,7 @@ class Facts(Struct, gc=False):
     environment: str | None = None
     repairs: tuple[str, ...] = ()
     billing: Billing | None = None
+    sums_results: bool = False  # it is no call, but has the sum of a file of batch results
     lends_model: bool = False  # it is no call, but names the model of the calls beneath it
     summed_output: int | None = None  # the output of several calls, which is checked as a metric is
 

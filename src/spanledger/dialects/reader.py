@@ -222,7 +222,7 @@ def _describe(span: Span, facts: Facts, raw: RawSpan, plan: Plan) -> None:
         else:
             note_sign(span, facts, raw, plan.clue, plan.model_keys)
     elif role in _NOT_MODEL_USE and facts.usage.input_tokens:
-        note_counts(span, facts, raw)
+        (_describe_model_use if facts.sums_results else note_counts)(span, facts, raw)
     span.role = "call" if role == "embedding" else role
     if plan.hints and span.role == "call":
         for position, hint in plan.hints:
@@ -298,6 +298,8 @@ def _describe_model_use(span: Span, facts: Facts, raw: RawSpan) -> None:
         or (asked and "/" in asked and region_in_path(asked))
     ):
         span.region = region
+    if facts.via_other_host and facts.response_id is None:  # an id says more
+        span.via_other_host = True
     if router := facts.router or router_of(asked):
         span.router = router
     if usage is not None:

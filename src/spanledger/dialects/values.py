@@ -16,7 +16,7 @@ from spanledger.dialects.names import KINDS, OPERATIONS, provider_name
 from spanledger.protocol.context import Context
 from spanledger.protocol.keys import MAX_LABEL_LENGTH
 from spanledger.usage.counts import MAX_COUNT, Usage
-from spanledger.usage.hosts import Host, host_at
+from spanledger.usage.hosts import Host, host_at, is_other_host
 from spanledger.usage.model_names import tier_name
 from spanledger.usage.money import MAX_STATED_USD, stated_amount
 from spanledger.usage.providers import region_name
@@ -195,6 +195,7 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "at_gateway": lambda value: name(value) is not None or None,
     "provider": provider,
     "host": host,
+    "via_other_host": lambda value: is_other_host(_word(value)),
     "region": lambda value: region_name(_word(value)),
     "tier": tier,
     "role": lambda value: OPERATIONS.get(_word(value)),

@@ -6,6 +6,7 @@ Treat instances as immutable: they are shared, and are left unfrozen only for sp
 
 from collections.abc import Sequence
 from decimal import Decimal
+from enum import IntEnum
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -108,11 +109,23 @@ class Span(Struct, array_like=True, omit_defaults=True, gc=False):
     conversation_trace: str | None = None  # for a coding agent's OTLP span: see model.coding.conversation_trace
     metric_sum: MetricSum | None = None
     conversation_total: bool = False  # its usage is all that a coding agent's conversation has used of this model
+    via_other_host: bool = False  # the client called an address that is no known seller's, and may be a proxy's
 
 
 # A link with one of these in place of an emitter's key is always followed, even if its key is hot.
 UNCAPPED_EMITTER_KEYS = 2, 3
 SHORT_KEY_MASK = 2**20 - 1  # 20 bits are enough among calls that overlap in time, and each bit is stored for good
+INPUT_KEY_BITS = 14  # an outcome's key has its input in these low bits, and its output above them
+MOST_LOOSE_TRACES = 32  # a lone roll-up with loose calls of more traces in its time is doubted without a look at them
+SAME_MOMENT_MS = 500  # how far the middle of a gateway's span may be from its client's, if their inputs differ
+
+
+class Standing(IntEnum):
+    """See counting/detached.py. The values are stored."""
+
+    LONE_ROLLUP = 1
+    LOOSE = 2  # a call that a lone roll-up of its service may repeat
+    OF_ANY_SERVICE = 3  # likewise for any service: a gateway's call, or a loose one from an export
 
 
 class Link(Struct, gc=False):
@@ -132,6 +145,11 @@ class Link(Struct, gc=False):
     service_key: int | None = None
     # This key is looked up and never stored. Format 7 used it, a hash of the response id and counts, as `response_key`.
     former_key: int | None = None
+    standing: Standing | None = None
+
+    @property
+    def middle_ms(self) -> int:
+        return self.start_ms + self.length_ms // 2
 
 
 def emitters_of(links: Sequence[Link]) -> set[int]:

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from spanledger.counting.links import links_of
-from spanledger.counting.span_ids import add_span
+from spanledger.counting.span_ids import add_span, as_trace
 from spanledger.model.span import Link
 from spanledger.pipeline.long_traces import Addition, Arrivals, LongTraces
 from spanledger.pipeline.neighbourhood import Neighbourhood, decode_trace
 from spanledger.store import index
 from spanledger.store.batches import Piece, outline, spans_in
 from spanledger.store.database import Transaction
-from spanledger.store.index import Pin, TraceInBatch
+from spanledger.store.index import Pin, TraceInBatch, Verdict
 from spanledger.store.store import Store
 
 
@@ -54,23 +54,23 @@ class Changes:
             long_traces.make_outlines(transaction, last)
 
     def load_changed_hot_keys(self, transaction: Transaction, pins: Collection[Pin]) -> bool:
-        """Load every trace of a hot key when this count changes the answer to whether different calls reuse its id.
+        """Load every trace of a hot key when this count changes what its id stands for.
 
         Return whether that added traces, in which case the settlement must be counted again.
         """
         stored = self.stored_traces
-        were_reused = index.reused_keys(transaction, {pin.response_key for pin in pins}, self._last_counted)
-        changed = {pin.response_key for pin in pins if pin.is_reused != (pin.response_key in were_reused)}
+        before = index.verdicts_of(transaction, {pin.response_key for pin in pins}, self._last_counted)
+        changed = {pin.response_key for pin in pins if pin.verdict != before.get(pin.response_key, Verdict.ONE_CALL)}
         if not changed:
             return False
         links = [link for link in self.links + stored.links if link.response_key in changed]
         traces = index.traces_with_response(transaction, links) - self.pieces.keys()
         if traces <= stored.pieces.keys() - stored.frontier:
             return False
-        before = len(stored.pieces), len(stored.frontier)
+        loaded = len(stored.pieces), len(stored.frontier)
         stored.load_linked(self._store, transaction, traces, self.pieces, self._last_counted)
         self._take_linked_long_traces(transaction)
-        return before != (len(stored.pieces), len(stored.frontier))
+        return loaded != (len(stored.pieces), len(stored.frontier))
 
     def _take_linked_long_traces(self, transaction: Transaction, linked: Collection[str] = ()) -> None:
         """A long trace that may have a twin in another trace is counted whole after all."""
@@ -93,7 +93,7 @@ class Changes:
             if not old and len(arrivals) == 1:  # the usual case: a new trace in one piece, which repeats nothing
                 [(batch, piece)] = arrivals
                 self.pieces[trace_id] = [piece]
-                self.links += links_of(spans_in(piece))
+                self.links += links_of(as_trace(spans_in(piece)))
                 places.append(TraceInBatch(trace_id, batch))
             else:
                 places += self._add_pieces(trace_id, old, arrivals)
@@ -103,16 +103,16 @@ class Changes:
 
     def _add_pieces(self, trace_id: str, old: list[Piece], arrivals: Arrivals) -> list[TraceInBatch]:
         trace = decode_trace(old)
-        old_spans, new, places = list(trace.values()), [], []
+        earlier, new, places = dict(trace), [], []
         for batch, piece in arrivals:
-            if added := [span for span in spans_in(piece) if add_span(trace, span)]:
+            if [span for span in spans_in(piece) if add_span(trace, span)]:
                 new.append(piece)
-                self.links += links_of(added)
                 places.append(TraceInBatch(trace_id, batch))
         if new:
             self.pieces[trace_id] = old + new
+            self.links += links_of(trace, earlier)
             if old:
-                self.stored_traces.add(trace_id, old, old_spans)
+                self.stored_traces.add(trace_id, old, earlier)
             if self._long_traces:
                 self._long_traces.note_counted_whole(trace_id, trace)
         return places

@@ -13,6 +13,7 @@ from tempfile import SpooledTemporaryFile
 
 from msgspec.structs import replace
 
+from spanledger.counting.batch_sums import ITEMISED, is_gateway_s_sum
 from spanledger.counting.count import needs_mark
 from spanledger.counting.hosted import revisable_spans
 from spanledger.counting.span_ids import add_span, with_unique_ids
@@ -41,23 +42,24 @@ def expire_oldest(store: Store, received_before: float) -> int | None:
             return None
         trace_ids = {id for _, pieces in _outlines(store, due) for id in pieces if not spans_in(pieces[id])[0].sealed}
         places = index.places_of(transaction, trace_ids)
-        batches, sound, booked, hosted = sorted({*due, *places}), set(), set(), set()
+        batches, sound, booked, hosted, with_sums = sorted({*due, *places}), set(), set(), set(), set()
         for batch, pieces in _outlines(store, batches):
             sound.add(batch)
             for trace_id in trace_ids.intersection(pieces):
                 spans = spans_in(pieces[trace_id])
                 booked.update([trace_id] if any(map(_is_booked, spans)) else [])
                 hosted.update([trace_id] if any(span.hosted for span in spans) else [])
+                with_sums.update([trace_id] if any(span.tier and is_gateway_s_sum(span) for span in spans) else [])
         # A damaged batch may hold spans that have entries. Keep those traces indexed, or they could be booked twice.
         unread = {id for batch in places.keys() - sound for id in places[batch]}
         booked.update(id for id, _ in index.booked_spans(transaction, unread))
-        revisable = _revisable(store, places, hosted)
+        revisable, entered = _revisable(store, places, hosted), set(index.booked_spans(transaction, with_sums))
 
         def sealed(batch: int, pieces: dict[str, Piece]) -> bytes | None:
             # A piece that is not in the index is a duplicate, or was set aside.
             left: dict[str, list[Span] | Piece] = {id: piece for id, piece in pieces.items() if id not in trace_ids}
             for trace_id in sorted(booked & places.get(batch, set()) & pieces.keys()):
-                if kept := _kept_spans(spans_in(pieces[trace_id]), revisable.get(trace_id, {})):
+                if kept := _kept_spans(spans_in(pieces[trace_id]), revisable.get(trace_id, {}), entered):
                     left[trace_id] = kept
             in_order = {id: left[id] for id in pieces if id in left}
             return (pack_expired if batch in due else pack)(in_order) if left else None
@@ -96,7 +98,9 @@ def _is_booked(span: Span) -> bool:
     return (
         span.role != "other"
         or span.sealed
-        or bool(span.cache_result or span.hosted or span.sign or span.metric_sum or span.conversation_total)
+        or bool(
+            span.usage or span.cache_result or span.hosted or span.sign or span.metric_sum or span.conversation_total
+        )
         or needs_mark(span)
     )
 
@@ -110,14 +114,16 @@ def _revisable(store: Store, places: dict[int, set[str]], hosted: set[str]) -> d
     return {trace_id: revisable_spans(with_unique_ids(trace)) for trace_id, trace in whole.items()}
 
 
-def _kept_spans(spans: list[Span], revisable: dict[int, Span]) -> list[Span]:
+def _kept_spans(spans: list[Span], revisable: dict[int, Span], entered: set[tuple[str, int]]) -> list[Span]:
     """Keep the current version of each revisable span, a stub of each ordinary span, and no earlier revision."""
     kept = []
     for span in spans:
         if revisable.get(span.span_id) == span:
             kept.append(span if span.sealed else replace(span, reported_usage=None, sealed=True, revisable=True))
         elif span.span_id not in revisable and span.hosted is None:
-            kept.append(_stub(span))
+            kept.append(stub := _stub(span))
+            if span.tier and is_gateway_s_sum(span):
+                stub.tier = span.tier if (span.trace_id, span.span_id) in entered else ITEMISED
     return kept
 
 
@@ -150,4 +156,5 @@ def _stub(span: Span) -> Span:
         remote_parent=span.remote_parent,
         conversation_trace=span.conversation_trace,
         conversation_total=span.conversation_total,
+        via_other_host=span.via_other_host,
     )

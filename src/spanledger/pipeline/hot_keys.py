@@ -14,7 +14,7 @@ from spanledger.counting.response_ids import description_of
 from spanledger.counting.tree import Node
 from spanledger.counting.twins import in_order, sender_of
 from spanledger.model.span import Link
-from spanledger.store.index import MOST_WITH_ONE_KEY, Pin
+from spanledger.store.index import MOST_WITH_ONE_KEY, Pin, Verdict
 
 _MOST_SENDERS = 16
 
@@ -32,8 +32,10 @@ def pins_of(counting: Counting, hot: set[int]) -> Iterator[Pin]:
             by_key[key].append(node)
     for key, nodes in by_key.items():
         is_reused = nodes[0] in counting.reused_ids
-        for node in (*_examples(nodes), *(() if is_reused else _deciding_spans(nodes, counting))):
-            yield Pin(key, node.span.trace_id, is_reused)
+        deciding = [] if is_reused else list(_deciding_spans(nodes, counting))
+        verdict = Verdict.REUSED if is_reused else Verdict.ONE_CALL if deciding else Verdict.ONLY_HITS
+        for node in _examples(nodes) + deciding or [min(nodes, key=in_order)]:
+            yield Pin(key, node.span.trace_id, verdict)
 
 
 def _examples(nodes: list[Node]) -> list[Node]:

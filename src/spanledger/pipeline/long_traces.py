@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from spanledger.counting.links import links_of
+from spanledger.counting.detached import standings_in
+from spanledger.counting.links import links_of, links_of_spans
 from spanledger.counting.span_ids import add_span, as_trace, repeats_ids
 from spanledger.counting.tree import Trace
 from spanledger.model.span import Link, Span
@@ -86,8 +87,9 @@ class LongTraces:
         if len(earlier) != len(window.spans) or not has_windows(earlier.values(), known.outline.source):
             del self._known[trace_id]  # it has expired, or lost a batch
             return None
-        new_links = links_of(new.values())
-        links = links_of(span for span in earlier.values() if span.span_id in window.outer) + new_links
+        new_links = links_of(earlier | new, earlier)
+        around = (span for span in earlier.values() if span.span_id in window.outer)
+        links = links_of_spans(around, standings_in(earlier)) + new_links
         if hot_keys(links) or (change := difference(earlier, new, window.inner)) is None:
             return None
         return Addition(change, links, new_links, [TraceInBatch(trace_id, n) for n in {batch for batch, _ in added}])

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from spanledger.counting.links import links_of
 from spanledger.counting.span_ids import as_trace, with_unique_ids
+from spanledger.counting.tree import Trace
 from spanledger.model.span import Link, Span
 from spanledger.store import index
 from spanledger.store.batches import Piece, spans_in
@@ -32,10 +33,10 @@ class Neighbourhood:
     def times_us(self) -> tuple[int, int]:
         return min(self._starts_ns, default=0) // 1000, max(self._starts_ns, default=0) // 1000
 
-    def add(self, trace_id: str, pieces: list[Piece], spans: Collection[Span]) -> None:
+    def add(self, trace_id: str, pieces: list[Piece], trace: Trace) -> None:
         self.pieces[trace_id] = pieces
-        self.links += links_of(spans)
-        starts = [span.start_ns for span in spans]
+        self.links += links_of(trace)
+        starts = [span.start_ns for span in trace.values()]
         self._starts_ns += min(starts), max(starts)
 
     def load_linked(
@@ -49,13 +50,13 @@ class Neighbourhood:
         """Load the `linked` traces and follow all links for a few steps. Skip the `known` traces."""
         followed, self.frontier = 0, set()
         for _ in range(_MOST_STEPS):
-            linked |= index.linked_traces(transaction, self.links[followed:], last_batch)
+            linked |= index.linked_traces(transaction, self.links[followed:], last_batch, are_new=False)
             followed = len(self.links)
             wanted = {id for id in linked if id not in known and id not in self.pieces}
             if not (ring := store.settled_pieces(transaction, wanted, last_batch)):
                 return
             for trace_id, pieces in ring.items():
-                self.add(trace_id, pieces, decode_trace(pieces).values())
+                self.add(trace_id, pieces, decode_trace(pieces))
             linked = set()
         self.frontier = set(ring)
 
@@ -72,7 +73,7 @@ def load_traces(store: Store, transaction: Transaction, trace_ids: Collection[st
     around, own = Neighbourhood(), {}
     for trace_id, pieces in store.settled_pieces(transaction, trace_ids).items():
         trace = decode_trace(pieces)
-        around.add(trace_id, pieces, trace.values())
+        around.add(trace_id, pieces, trace)
         own[trace_id] = dict(with_unique_ids(trace))
     around.load_linked(store, transaction, set())
     return own, {

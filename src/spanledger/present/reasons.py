@@ -152,7 +152,13 @@ WORDS = {
     "maybe_doubled": Words(
         "perhaps counted twice",
         "Spans that were counted as several calls may have been one.",
-        f"If one is a gateway's, put llm-gateway in its service.name. {_SEND_IDS}",
+        f"If one is a gateway's, put llm-gateway in its service.name. If one is an agent's sum, pass the trace's "
+        f"context on to its calls. {_SEND_IDS}",
+    ),
+    "batch_maybe_doubled": Words(
+        "in a batch that is perhaps counted twice",
+        "A gateway's sum of a batch and imported batch results are both counted, and may be the same batch.",
+        "Import all of that batch's results as one file, before the gateway's record of it expires.",
     ),
     "not_yet_attributed": Words(
         "not yet attributed",
@@ -205,7 +211,8 @@ _ESTIMATES = {doubt.name.lower() for doubt in doubts_in(EITHER_WAY)} | {"may_bel
 
 def reason(code: str, calls: int | None, usd: Decimal | None = None, *, lost: int = 0) -> Reason:
     """Calls with no cost add nothing to a total, so whatever is wrong with them cannot make it too high."""
-    effect: Effect = "estimate" if code in _ESTIMATES and usd is not None else "lower_bound"
+    has_cost = usd is not None or code == "batch_maybe_doubled"  # that may be on an entry which stands for the results
+    effect: Effect = "estimate" if code in _ESTIMATES and has_cost else "lower_bound"
     return Reason(code, effect, calls, usd, WORDS[code].text, WORDS[code].remedy, lost)
 
 

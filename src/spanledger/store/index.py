@@ -5,10 +5,19 @@ returns only some of those traces. A pin names a trace that the look-up must ret
 """
 
 from collections.abc import Collection, Sequence
+from enum import IntEnum
 
 from msgspec import Struct
 
-from spanledger.model.span import UNCAPPED_EMITTER_KEYS, Link, emitters_of
+from spanledger.model.span import (
+    INPUT_KEY_BITS,
+    MOST_LOOSE_TRACES,
+    SAME_MOMENT_MS,
+    UNCAPPED_EMITTER_KEYS,
+    Link,
+    Standing,
+    emitters_of,
+)
 from spanledger.store.database import Parameters, Transaction
 from spanledger.store.entries import TRACE_HEX, TRACE_LIST
 from spanledger.store.index_blocks import links_during, links_near, places_near
@@ -24,27 +33,47 @@ LINK_TYPES = {
     "length_ms": "BIGINT",
     "outcome_key": "INTEGER",
     "service_key": "INTEGER",
+    "standing": "INTEGER",
 }
 _PROBE_TYPES = LINK_TYPES | {"former_key": "BIGINT"}
 
 MOST_WITH_ONE_KEY = 100
 _BY_TIME, _BY_RESPONSE, _HOT_KEY = range(3)
-_IDENTIFIES, _IS_REUSED = 0, 1  # a pin stores one of these in `emitter_key`
 
 _OVERLAP = "near.start_ms <= probe.start_ms + probe.length_ms AND probe.start_ms <= near.start_ms + near.length_ms"
 _OF_OTHER_EMITTER = f"near.emitter_key != probe.emitter_key AND {_OVERLAP}"
 _RESPONSE_KEYS = "(SELECT response_key FROM {probe} UNION ALL SELECT former_key FROM {probe})"
-_PROBE_AND_NEAR = """
-WITH probe AS MATERIALIZED (SELECT * FROM {probe}),
+_IN_TIMES = "start_ms <= $last AND start_ms + length_ms >= $first"
+_PROBE_AND_NEAR = f"""
+WITH probe AS MATERIALIZED (SELECT * FROM {{probe}}),
 near AS MATERIALIZED (
-    SELECT * FROM {during} WHERE start_ms <= $last AND start_ms + length_ms >= $first
-        AND (emitter_key != $only_emitter OR service_key != $only_service)
+    SELECT * FROM {{during}} WHERE {_IN_TIMES} AND (emitter_key != $only_emitter OR service_key != $only_service)
 )"""
+_NEAR_MIDDLE, _PROBE_MIDDLE = (f"({side}.start_ms + {side}.length_ms // 2)" for side in ("near", "probe"))
+_OF_GATEWAY = f"standing = {Standing.OF_ANY_SERVICE}"
+_SAME_OUTPUT = f"""ON near.outcome_key >> {INPUT_KEY_BITS} = probe.outcome_key >> {INPUT_KEY_BITS}
+    WHERE near.outcome_key >> {INPUT_KEY_BITS} > 0 AND near.service_key != probe.service_key
+        AND abs({_NEAR_MIDDLE} - {_PROBE_MIDDLE}) <= {SAME_MOMENT_MS}"""
 _MATCHES_BY_TIME = (
     f"near JOIN probe USING (id_key) WHERE {_OF_OTHER_EMITTER}",
     f"near JOIN probe USING (shape_key) WHERE {_OF_OTHER_EMITTER}",
     f"near JOIN probe USING (outcome_key) WHERE near.service_key != probe.service_key AND {_OVERLAP}",
+    f"near JOIN probe {_SAME_OUTPUT} AND probe.{_OF_GATEWAY}",
+    f"near JOIN probe {_SAME_OUTPUT} AND near.{_OF_GATEWAY}",
 )
+# A lone roll-up and a loose call of its time. `{rollup}` and `{call}` are `near` and `probe`, in either order.
+_LONE_AND_LOOSE = f"""
+(SELECT * FROM {{during}} WHERE standing IS NOT NULL AND {_IN_TIMES}) AS near, {{probe}} AS probe
+WHERE {{rollup}}.standing = {Standing.LONE_ROLLUP} AND {{call}}.standing > {Standing.LONE_ROLLUP}
+    AND ({{call}}.{_OF_GATEWAY} OR near.service_key = probe.service_key)
+    AND {{call}}.start_ms + {{call}}.length_ms // 2
+        BETWEEN {{rollup}}.start_ms AND {{rollup}}.start_ms + {{rollup}}.length_ms"""
+# Twice as many as counting needs, since a call's link stays when its standing changes.
+_SOME_OF_EACH = f"""SELECT own, other FROM (
+    SELECT own, other, row_number() OVER (PARTITION BY own, since_ms, service ORDER BY other) AS place FROM (
+        SELECT DISTINCT probe.trace_id AS own, near.trace_id AS other, probe.start_ms AS since_ms,
+            probe.service_key AS service FROM {{pairs}}
+    )) WHERE place <= {2 * MOST_LOOSE_TRACES}"""
 _LINKED_TRACES = f"""{_PROBE_AND_NEAR}
 SELECT {TRACE_HEX}, way FROM (
     SELECT trace_id, CASE WHEN place > {MOST_WITH_ONE_KEY} THEN {_HOT_KEY} ELSE {_BY_RESPONSE} END AS way FROM (
@@ -80,12 +109,20 @@ SELECT {TRACE_HEX} FROM (
 ) WHERE is_exempt OR place <= {MOST_WITH_ONE_KEY}"""
 
 
+class Verdict(IntEnum):
+    """What a hot response id stands for. A pin stores it in `emitter_key`, where 2 and 3 have another meaning."""
+
+    ONE_CALL = 0
+    REUSED = 1  # different calls have it, so it does not identify one
+    ONLY_HITS = 4  # all its spans are answers from a gateway's cache
+
+
 class Pin(Struct, frozen=True):
     """A pin makes look-ups return this trace even though the response key is hot."""
 
     response_key: int
     trace_id: str
-    is_reused: bool  # different calls have this response id, so it does not identify one
+    verdict: Verdict
 
 
 class TraceInBatch(Struct, gc=False):
@@ -167,10 +204,7 @@ def drop_traces(transaction: Transaction, traces: Collection[str], after_batch: 
 
 def add_pins(transaction: Transaction, pins: Collection[Pin], batch: int) -> None:
     """Store each pin as a link with `start_ms = -batch`, which no real link has."""
-    links = [
-        Link(pin.trace_id, pin.response_key, None, None, _IS_REUSED if pin.is_reused else _IDENTIFIES, -batch, 0)
-        for pin in pins
-    ]
+    links = [Link(pin.trace_id, pin.response_key, None, None, pin.verdict, -batch, 0) for pin in pins]
     add_links(transaction, links, batch)
 
 
@@ -193,23 +227,27 @@ def _with_responses(transaction: Transaction, links: Sequence[Link]) -> str:
     return links_near(transaction, keys)
 
 
-def _bounds(links: Sequence[Link]) -> dict[str, int]:
-    emitters, services = emitters_of(links), {link.service_key for link in links if link.service_key is not None}
+def _times(links: Sequence[Link]) -> dict[str, int]:
     return {
         "first": min([link.start_ms for link in links]),
         "last": max([link.start_ms + link.length_ms for link in links]),
+    }
+
+
+def _bounds(links: Sequence[Link]) -> dict[str, int]:
+    emitters, services = emitters_of(links), {link.service_key for link in links if link.service_key is not None}
+    return _times(links) | {
         "only_emitter": emitters.pop() if len(emitters) == 1 else -1,
         "only_service": services.pop() if len(services) == 1 else -1,
     }
 
 
-def reused_keys(transaction: Transaction, keys: Collection[int], last_batch: int) -> set[int]:
-    """Return the hot keys whose latest pin, up to this batch, says that different calls reuse the response id."""
+def verdicts_of(transaction: Transaction, keys: Collection[int], last_batch: int) -> dict[int, Verdict]:
+    """Return what each hot key's latest pin says, up to this batch."""
     query = f"""SELECT response_key, emitter_key FROM {links_near(transaction, lambda _: keys)}
         WHERE start_ms < 0 AND start_ms >= $since AND response_key IN ({", ".join(map(str, keys))})
         GROUP BY response_key, emitter_key ORDER BY min(start_ms) DESC"""
-    latest = dict(transaction.run(query, {"since": -last_batch}))
-    return {key for key, verdict in latest.items() if verdict == _IS_REUSED}
+    return {key: Verdict(verdict) for key, verdict in transaction.run(query, {"since": -last_batch})}
 
 
 def traces_with_response(transaction: Transaction, links: Sequence[Link]) -> set[str]:
@@ -221,11 +259,17 @@ def traces_with_response(transaction: Transaction, links: Sequence[Link]) -> set
 
 
 def linked_traces(
-    transaction: Transaction, links: Sequence[Link], last_batch: int | None = None, *, add_to: int | None = None
+    transaction: Transaction,
+    links: Sequence[Link],
+    last_batch: int | None = None,
+    *,
+    add_to: int | None = None,
+    are_new: bool = True,
 ) -> set[str]:
     """Return the traces with a stored link that matches one of these. `last_batch` is as for `places_of`.
 
-    With `add_to`, also store the links as those of that batch.
+    With `add_to`, also store the links as those of that batch. Only new loose calls lead to the roll-ups of their time,
+    since a roll-up is what they change.
     """
     if not links:
         return set()
@@ -237,9 +281,33 @@ def linked_traces(
             last = transaction.settled_batch() if last_batch is None else last_batch
             rows = [row for row in rows if row[1] == _BY_TIME]
             rows += transaction.run(_FEW_OF_EACH_RESPONSE.format(probe=table, keyed=keyed), {"last": last})
+        rows += _by_standing(transaction, links, "other", to_rollups=are_new)
         if add_to is not None:
             _add_links(transaction, table, add_to)
     return {row[0] for row in rows}
+
+
+def _by_standing(transaction: Transaction, links: Sequence[Link], side: str, *, to_rollups: bool) -> list[tuple[str]]:
+    """Match lone roll-ups with loose calls. Return the traces of one side: the links' `own`, or the `other`."""
+    standing = [link for link in links if link.standing]
+    rollups = [link for link in standing if link.standing is Standing.LONE_ROLLUP]
+    calls = [link for link in standing if link.standing is not Standing.LONE_ROLLUP] if to_rollups else []
+    found = []
+    for probe, sides in (rollups, {"rollup": "probe", "call": "near"}), (calls, {"rollup": "near", "call": "probe"}):
+        if not probe:
+            continue
+        times = _times(probe)
+        during = links_during(transaction, times["first"], times["last"])
+        wanted = f"standing {'>' if probe is rollups else '='} {Standing.LONE_ROLLUP}"
+        if not transaction.run(f"SELECT 1 FROM {during} WHERE {wanted} AND {_IN_TIMES} LIMIT 1", times):
+            continue
+        with transaction.rows(probe, LINK_TYPES) as table:
+            pairs = _LONE_AND_LOOSE.format(during=during, probe=table, **sides)
+            every = f"SELECT probe.trace_id AS own, near.trace_id AS other FROM {pairs}"
+            matches = _SOME_OF_EACH.format(pairs=pairs) if probe is rollups else every
+            query = f"SELECT DISTINCT {TRACE_HEX} FROM (SELECT {side} AS trace_id FROM ({matches}) WHERE own != other)"
+            found += transaction.run(query, times)
+    return found
 
 
 def linked_to_others(transaction: Transaction, links: Sequence[Link]) -> set[str]:
@@ -250,4 +318,5 @@ def linked_to_others(transaction: Transaction, links: Sequence[Link]) -> set[str
     during = links_during(transaction, bounds["first"], bounds["last"])
     with transaction.rows(links, _PROBE_TYPES) as table:
         query = _LINKED_TO_OTHERS.format(probe=table, keyed=keyed, during=during)
-        return {trace_id for (trace_id,) in transaction.run(query, bounds)}
+        rows = transaction.run(query, bounds)
+    return {trace_id for (trace_id,) in rows + _by_standing(transaction, links, "own", to_rollups=True)}

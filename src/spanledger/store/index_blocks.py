@@ -109,7 +109,7 @@ def add_block(transaction: Transaction, files: KeyFiles) -> bool:
     transaction.run("UPDATE index_blocks SET file = ? WHERE file = ?", [name, earlier])
     transaction.run(
         f"""INSERT INTO index_blocks SELECT {until}, min(start_ms), max(start_ms + length_ms), ? FROM {links}
-            WHERE coalesce(id_key, shape_key, outcome_key) IS NOT NULL""",
+            WHERE coalesce(id_key, shape_key, outcome_key, standing) IS NOT NULL""",
         [name],
     )
     return True

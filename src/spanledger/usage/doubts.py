@@ -23,6 +23,7 @@ class Doubt(IntEnum):
     FLOATING_NAME = 1 << 13  # the model is named `-latest`, which the seller moves from one model to the next
     TOOL_ESTIMATE = 1 << 14  # the counts are incomplete, and the cost is the emitter's own estimate
     MAYBE_DOUBLED = 1 << 15  # spans that were taken for several calls may have been one
+    BATCH_MAYBE_DOUBLED = 1 << 16  # a gateway's sum of a batch and a file of results may be the same batch
 
     # The cost is right, but the call may belong to an agent, user, task or label that it does not have yet.
     NOT_YET_ATTRIBUTED = 1 << 24  # a span above it has not arrived

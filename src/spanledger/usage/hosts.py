@@ -35,6 +35,7 @@ _HOSTS = {
 
 
 _HOST_IN_ADDRESS = re.compile(r"(?:https?://|wss?://)?([^/:]*)")
+_MAKERS = re.compile(r"api\.anthropic\.com|generativelanguage\.googleapis\.com")
 _OPEN_WEIGHTS = re.compile(r"deepseek|mi[sx]tral|ministral|devstral|llama|qwen|kimi|glm|gemma|minimax|gpt-oss", re.I)
 _LOCAL_SERVERS = {"11434": "ollama", "1234": "lm-studio"}  # by their default ports
 _REMOTE_HOST = re.compile(r"(?!localhost$|127\.)[a-z0-9.-]{1,100}")
@@ -54,6 +55,12 @@ def host_at(address: str) -> Host | None:
         if found := re.fullmatch(pattern, host):
             return Host(provider, region_name(next(filter(None, found.groups()), "")))
     return None
+
+
+@lru_cache(maxsize=256)
+def is_other_host(address: str) -> bool:
+    """Return whether an address is neither a known seller's, nor that of a maker who sells only its own models."""
+    return bool(address) and host_at(address) is None and not _MAKERS.fullmatch(_HOST_IN_ADDRESS.findall(address)[0])
 
 
 @lru_cache(maxsize=1024)

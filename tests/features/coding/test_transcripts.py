@@ -24,6 +24,7 @@ from tests.features.coding.homes import (
     reply,
     token_count,
 )
+from tests.support import attributes, chat, send
 
 pytestmark = pytest.mark.one_store
 
@@ -137,6 +138,12 @@ def test_compaction_that_an_older_version_does_not_record_marks_the_total(home, 
     home.load()
     home.claude("main", {"type": "system", "subtype": "compact_boundary"}, *later)
     assert (home.total().calls, reasons(home.total())) == (1 + len(later), ["side_calls_missing"])
+
+
+@pytest.mark.parametrize(("lines", "marks"), [([], ["side_calls_missing"]), ([route("key")], [])])
+def test_a_version_that_records_no_side_calls_is_never_complete_by_its_files_alone(home, lines, marks):
+    home.claude("main", *lines, reply("a", 1, version="2.1.92"), reply("b", 2, version="2.1.92"))
+    assert reasons(home.total()) == marks
 
 
 def web_search(line):
@@ -321,6 +328,19 @@ def test_copilots_compaction_is_a_call_that_its_total_leaves_out(home):
     copilot(home, "main", ("session.start", 0, {}), copilot_call("a", 1), compaction, shutdown(3, 1000, 100))
     total = home.total()
     assert (counts(total), total.cache_read_tokens, reasons(total)) == ((2, 7500, 235), 4000, [])
+
+
+@pytest.mark.parametrize(("input", "marks"), [(40_000, []), (9000, ["call_not_reported"])])
+def test_copilots_spans_are_a_lower_bound_where_a_context_shrinks_until_its_files_are_read(home, input, marks):
+    calls = [copilot_call("a", 1), copilot_call("b", 60)]
+    for (_, seconds, call), tokens in zip(calls, (30_000, input), strict=True):
+        call["usage"]["inputTokens"] = tokens
+        made = chat(call["usage"]["model"], tokens, 100, 0, call["usage"]["apiCallId"], trace=seconds, after=seconds)
+        made["attributes"] += attributes({"gen_ai.conversation.id": "main"})
+        send(home.books, made, scope="github.copilot", service="github-copilot")
+    assert reasons(home.total()) == marks
+    copilot(home, "main", ("session.start", 0, {}), *calls)
+    assert (home.total().calls, reasons(home.total())) == (2, [])
 
 
 def test_older_copilot_is_booked_from_the_totals_of_each_process(home):

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import time
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import pytest
 from spanledger.errors import BadInputError
 from spanledger.features.imports.json_records import read_objects
 from spanledger.otlp.files import TornFileError
-from tests.support import agent, chat, report, run, run_json, send
+from tests.support import agent, chat, doubts_of, report, run, run_json, send
 
 CASES = Path(__file__).parent / "samples"
 LANGFUSE_TRACE = 0x4BF92F3577B34DA6A3CE929D0E0E4701
@@ -183,6 +185,50 @@ def test_litellm_s_sum_of_a_batch_counts_once_at_the_batch_rate_of_short_prompts
         poll = {"request_id": id, "litellm_call_id": f"poll-{hour}", "startTime": f"2026-12-10T{hour}:00:00Z"}
         load(spend_log("aretrieve_batch", model, 10**6, usd, **poll))
     assert (report(books).total.cost_usd, report(books).total.cost_status) == (Decimal(usd), status)
+
+
+RESULTS = CASES / "openai-batch/export/chat-output.jsonl"
+
+
+def sum_of_results(lines=slice(None), days=1, **fields):
+    """LiteLLM's row for the batch of these results."""
+    bodies = [json.loads(line)["response"]["body"] for line in RESULTS.read_text().splitlines()[lines]]
+    counts = {key: sum(body["usage"][key] for body in bodies) for key in ("prompt_tokens", "completion_tokens")}
+    fetched = datetime.fromtimestamp(bodies[0]["created"], UTC) + timedelta(days=days)
+    named = {"request_id": "batch_1_batch_cost", "startTime": fetched.isoformat()}
+    return spend_log("aretrieve_batch", bodies[0]["model"], 0, 0, **counts | named | fields)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("days", [0, 20])
+def test_litellm_s_sum_of_a_batch_and_the_batch_s_results_count_once(books, load, order, days):
+    for file in [sum_of_results(days=days), RESULTS][::order] * 2:
+        load(file)
+    assert (calls_by(books, "source"), report(books).total.cost_status) == ({("batch",): 2}, "complete")
+    books.expire_spans(time.time() + 10)
+    load(sum_of_results(days=days, request_id="batch_2_batch_cost", prompt_tokens=50), RESULTS)
+    assert (calls_by(books, "source"), doubts_of(books)) == ({("batch",): 2, ("litellm",): 1}, [])
+
+
+def test_results_stand_for_only_one_of_two_equal_batches(books, load):
+    load(sum_of_results(), sum_of_results(days=2, request_id="batch_2_batch_cost"), RESULTS)
+    assert calls_by(books, "source") == {("batch",): 2, ("litellm",): 1}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("days", "status"), [(1, "estimate"), (10, "complete")])
+def test_litellm_s_sum_of_a_batch_is_doubted_beside_a_part_of_its_results(books, load, order, days, status):
+    for file in [sum_of_results(days=days), RESULTS.read_text().splitlines()[0]][::order]:
+        load(file)
+    assert (report(books).total.calls, report(books).total.cost_status) == (2, status)
+
+
+def test_results_are_doubted_if_their_batch_s_sum_has_expired(books, load):
+    load(sum_of_results())
+    books.expire_spans(time.time() + 10)
+    load(RESULTS)
+    total = report(books).total
+    assert (total.cost_status, [each.code for each in total.cost_reasons]) == ("estimate", ["batch_maybe_doubled"])
 
 
 def test_litellm_s_tool_costs_what_it_states_and_its_moderation_nothing(books, load):

@@ -15,12 +15,15 @@ def _has_ended(record: RawSpan) -> bool:
     return any(key.startswith(_OF_A_RESPONSE) for key in record.keys)
 
 
+_ADDRESSES = ("server.address", "gen_ai.openai.api_base", "openai.api_base")
+
 DIALECT = Dialect(
     events={"gen_ai.client.inference.operation.details": _has_ended},
     keys={
         "role": ("gen_ai.operation.name",),
         "provider": ("gen_ai.provider.name", "gen_ai.system"),
-        "host": ("server.address", "gen_ai.openai.api_base", "openai.api_base"),
+        "host": _ADDRESSES,
+        "via_other_host": _ADDRESSES,
         "request_model": ("gen_ai.request.model",),
         "response_model": ("gen_ai.response.model",),
         "response_id": ("gen_ai.response.id",),

@@ -1,14 +1,16 @@
 """The results of OpenAI's and Anthropic's batches."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
 
 from spanledger.dialects.values import dig
 from spanledger.errors import BadInputError
 from spanledger.features.imports.exported import ExportedSpan, Record, lone_span, text_in, time_in, usage_attributes
 from spanledger.features.imports.options import BatchObject, ReadingOptions
-from spanledger.model.imported import BATCH
+from spanledger.model.imported import BATCH, BATCH_SUM
 from spanledger.protocol import keys
+from spanledger.usage.counts import Usage
 from spanledger.usage.replies import ReplyReader
 
 _DAY_NS = 86400 * 10**9
@@ -33,7 +35,27 @@ def batch_object(record: Record, path: Path) -> BatchObject | None:
     return None if time_ns is None else BatchObject(names, time_ns, path)
 
 
-def result_spans(record: Record, path: Path, options: ReadingOptions) -> Iterator[ExportedSpan]:
+class ResultsSum:
+    """This adds up one file's results, so that counting can know a gateway's sum of the same batch."""
+
+    def __init__(self) -> None:
+        self._input = self._output = 0
+        self._first: ExportedSpan | None = None
+
+    def add(self, span: ExportedSpan, usage: Usage) -> None:
+        self._input += usage.input_tokens or 0
+        self._output += usage.output_tokens or 0
+        self._first = min(span, self._first or span, key=attrgetter("trace_id"))  # whatever the order of the lines
+
+    def spans(self, options: ReadingOptions) -> Iterator[ExportedSpan]:
+        if (first := self._first) is not None:
+            named = {key: first.attributes[key] for key in ("gen_ai.provider.name", "gen_ai.response.model")}
+            counts = usage_attributes(Usage(self._input, self._output))
+            options.sums += 1
+            yield lone_span(BATCH_SUM, (first.trace_id, counts), first.start_ns, first.start_ns, named | counts)
+
+
+def result_spans(record: Record, path: Path, options: ReadingOptions, total: ResultsSum) -> Iterator[ExportedSpan]:
     reader = ReplyReader()
     reader.read({"custom_id": None, **record})
     is_anthropic = "result" in record
@@ -63,6 +85,8 @@ def result_spans(record: Record, path: Path, options: ReadingOptions) -> Iterato
     identity = reply.id, text_in(record, "id"), text_in(record, "customid"), None if reply.id else time_ns
     span = lone_span(BATCH, identity, time_ns, time_ns, attributes)
     span.failed = reader.error is not None
+    if reply.usage and not span.failed:
+        total.add(span, reply.usage)
     yield span
 
 

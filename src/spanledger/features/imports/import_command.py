@@ -79,7 +79,7 @@ def import_(
             faults += imported.faults
         client.call(note_files, endings)
         client.call(settle, Nothing())
-    say(f"Imported {counted(receipt.accepted, 'span')} from {counted(len(files), 'file')}.")
+    say(f"Imported {counted(max(0, receipt.accepted - options.sums), 'span')} from {counted(len(files), 'file')}.")
     for verb, counts in ("Refused", receipt.rejected), ("Kept in part", receipt.repaired):
         for reason, count in counts.items():
             say(f"{verb} {counted(count, 'span')}: {reason}", "yellow")

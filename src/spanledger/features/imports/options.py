@@ -33,4 +33,5 @@ class ReadingOptions(Struct):
     batch_time_ns: int | None = None
     batches: list[BatchObject] = []
     passed_over: Counter[str] = field(default_factory=Counter)  # records that are no calls, by what they are
+    sums: int = 0  # spans that were sent only as the sum of a file of batch results
     notes: list[str] = []

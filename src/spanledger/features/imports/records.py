@@ -109,10 +109,11 @@ def _is_known(record: Record) -> bool:
 def _spans_of(
     records: Iterator[tuple[str, Record]], path: Path, options: ReadingOptions, faults: list[str]
 ) -> Iterator[ExportedSpan]:
+    results = batches.ResultsSum()
     for number, (place, record) in enumerate(records):
         try:
             if batches.is_result(record):
-                yield from batches.result_spans(record, path, options)
+                yield from batches.result_spans(record, path, options, results)
             elif litellm.is_litellm(record):
                 yield from litellm.litellm_spans(record)
             elif langfuse.is_observation(record):
@@ -127,3 +128,4 @@ def _spans_of(
                 raise ValueError("it is not a record like those before it") if number else UnknownFormatError
         except ValueError as error:
             faults.append(f"{place}: {error}")
+    yield from results.spans(options)

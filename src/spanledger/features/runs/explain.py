@@ -20,6 +20,7 @@ from spanledger.errors import BadInputError, NotFoundError
 from spanledger.features.audit.decisions import DecisionRow, decisions_of_run
 from spanledger.features.report.report import REPORTED_KINDS
 from spanledger.model.entry import CALL_KINDS, Entry
+from spanledger.model.imported import BATCH_SUM
 from spanledger.model.selection import Condition, Selection
 from spanledger.model.span import Role, StatedAs
 from spanledger.pipeline.neighbourhood import spans_of, start_times_us
@@ -304,6 +305,10 @@ class _Explainer:
             return None
         if span.conversation_total:
             return "it is the tool's running total, and only repeats the conversation's calls"
+        if span.origin.emitter == BATCH_SUM:
+            return "it is the sum of a file of batch results, which are counted one by one"
+        if node in self._counting.batches.itemised:
+            return "it is the sum of a batch whose results were imported, and are counted one by one"
         if node in self._stood_for:
             return f"the usage of {_place(self._stood_for[node], node)} stands for it"
         if node in self._counting.repeats:

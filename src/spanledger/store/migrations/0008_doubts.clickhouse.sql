@@ -15,4 +15,5 @@ ALTER TABLE entries
 
 ALTER TABLE links
     ADD COLUMN IF NOT EXISTS outcome_key Nullable(Int32) AFTER length_ms,
-    ADD COLUMN IF NOT EXISTS service_key Nullable(Int32) AFTER outcome_key;
+    ADD COLUMN IF NOT EXISTS service_key Nullable(Int32) AFTER outcome_key,
+    ADD COLUMN IF NOT EXISTS standing Nullable(Int32) AFTER service_key;

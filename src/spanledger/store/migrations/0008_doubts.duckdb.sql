@@ -21,6 +21,7 @@ CREATE TABLE revisions (writer BIGINT NOT NULL, number BIGINT NOT NULL);
 -- See Link in model/span.py.
 ALTER TABLE links ADD COLUMN outcome_key INTEGER;
 ALTER TABLE links ADD COLUMN service_key INTEGER;
+ALTER TABLE links ADD COLUMN standing INTEGER;
 
 -- See api/change_log.py.
 CREATE TABLE change_log (

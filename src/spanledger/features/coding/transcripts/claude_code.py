@@ -86,6 +86,7 @@ class _Line(Struct, rename="camel", gc=False):
     request_session_id: str | None = None  # on a line that a fork copied, the conversation that made the call
     forked_from: Any = None
     cwd: str | None = None
+    version: Any = None
     request_id: str | None = None
     message: _Message | str | None = None
     attachment: _Attachment | None = None
@@ -211,6 +212,8 @@ class ClaudeCodeTranscript(Transcript):
             return
         if (known := self.open_calls.get(id)) is None:
             thread = self._thread_of(line, id, time_us)
+            # A version that records no side calls may leave no sign of a title or a cut stream either.
+            self.misses_side_call |= bool(line.version) and not self.records_side_calls and not self.open_calls
         else:
             thread = known.record.thread
         if known is None or known.counts_key != digest(message.usage) or (message.stop_reason and not known.has_ended):

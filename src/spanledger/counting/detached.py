@@ -1,0 +1,130 @@
+"""Doubts a roll-up whose calls are not beneath it, because the trace's context was lost or a gateway reports them.
+
+A roll-up is lone if no call beneath it has usage. A call is loose if no agent is above it. These are the spans'
+standings, and each depends on its own trace alone, so that links can carry it.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+
+from spanledger.counting.rollups import LOCAL_WORK, RollUps
+from spanledger.counting.tree import Node, Trace
+from spanledger.counting.twins import Twins, in_order
+from spanledger.model.coding import SERVICES
+from spanledger.model.imported import SOURCE_OF_EXPORT
+from spanledger.model.span import MOST_LOOSE_TRACES, Span, Standing
+
+_MOST_SUMS = 2048
+
+
+def standings_in(trace: Trace) -> dict[int, Standing]:
+    """Return the standing of each span that has one, by span id. The trace's ids must be unique."""
+    standings: dict[int, Standing] = {}
+    calls, rollups, is_loose = [], [], dict[int, bool]()
+    for span in trace.values():
+        if span.usage is None or span.hosted is not None:
+            continue
+        if span.role == "call":
+            calls.append(span)
+            if span.at_gateway:
+                standings[span.span_id] = Standing.OF_ANY_SERVICE
+            elif (above := trace.get(span.parent_id)) is not None and above.role == "agent":
+                continue  # the usual case
+            elif span.origin.source != "batch" and _is_loose(span, trace, is_loose):
+                is_exported = span.origin.emitter in SOURCE_OF_EXPORT
+                standings[span.span_id] = Standing.OF_ANY_SERVICE if is_exported else Standing.LOOSE
+        elif span.role in ("agent", "workflow") and (span.usage.input_tokens or span.usage.output_tokens):
+            rollups.append(span.span_id)
+    if rollups:
+        standings |= dict.fromkeys(set(rollups) - _above(calls, trace), Standing.LONE_ROLLUP)
+    return standings
+
+
+def _is_loose(span: Span, trace: Trace, known: dict[int, bool]) -> bool:
+    """Return whether all that is above the span in its process has arrived, and is no agent."""
+    path = []
+    while (verdict := known.get(span.span_id)) is None:
+        known[span.span_id] = False  # this ends a cycle
+        path.append(span.span_id)
+        if span.role == "agent" or (above := trace.get(span.parent_id)) is None:
+            verdict = span.role != "agent" and (span.remote_parent or not span.parent_id)
+            break
+        span = above
+    if verdict:
+        known.update(dict.fromkeys(path, True))
+    return verdict
+
+
+def _above(calls: list[Span], trace: Trace) -> set[int]:
+    """Return the ids of the spans that have one of these calls beneath them, with no tool or retrieval between."""
+    found: set[int] = set()
+    for span in calls:
+        while span.parent_id not in found and (above := trace.get(span.parent_id)) and above.role not in LOCAL_WORK:
+            found.add(span.parent_id)
+            span = above
+    return found
+
+
+def services_of(rollup: Span) -> set[str | None]:
+    """Return the services that may report a roll-up's calls. The Claude Agent SDK has Claude Code make them."""
+    runs_claude_code = "claude_agent_sdk" in rollup.origin.emitter.replace("-", "_")
+    return {rollup.origin.service, *[SERVICES["claude-code"]] * runs_claude_code}
+
+
+def doubt_lone_rollups(traces: Iterable[Trace], nodes: list[Node], rollups: RollUps, twins: Twins) -> None:
+    """Doubt each counted roll-up to which some of the loose calls of its time add up, or may."""
+    if not any(node.span.usage is not None for node in rollups.counted):
+        return
+    standings = {
+        (trace[span_id].trace_id, span_id): standing
+        for trace in traces
+        for span_id, standing in standings_in(trace).items()
+    }
+    lone, loose = [], defaultdict[tuple[str | None] | None, list[Node]](list)
+    for node in nodes:
+        span = node.span
+        if (standing := standings.get((span.trace_id, span.span_id))) is Standing.LONE_ROLLUP:
+            lone += [node] * (node in rollups.counted)
+        elif standing is not None:
+            loose[(span.origin.service,) if standing is Standing.LOOSE else None].append(node)
+    for calls in loose.values():
+        calls.sort(key=_middle_ms)
+    for node in lone:
+        pools = [loose[None], *(loose[service,] for service in services_of(node.span))]
+        if calls := _possible_calls(node.span, pools):
+            twins.doubt_doubled(node, min(calls, key=in_order))
+
+
+def _middle_ms(call: Node) -> int:
+    return (call.span.start_ns + call.span.end_ns) // (2 * 10**6)
+
+
+def _possible_calls(rollup: Span, pools: list[list[Node]]) -> list[Node]:
+    """Return the calls of the roll-up's time if it may be the sum of some. Each pool is sorted by the calls' middle."""
+    first_ms, last_ms = rollup.start_ns // 10**6, rollup.end_ns // 10**6
+    calls, traces = [], set()
+    for pool in pools:
+        for at in range(bisect_left(pool, first_ms, key=_middle_ms), bisect_right(pool, last_ms, key=_middle_ms)):
+            calls.append(pool[at])
+            traces.add(pool[at].span.trace_id)
+            if len(traces) > MOST_LOOSE_TRACES:
+                return calls
+    return calls if _may_add_up(sorted(_counts(call.span) for call in calls), _counts(rollup)) else []
+
+
+def _counts(span: Span) -> tuple[int, int]:
+    return (span.usage.input_tokens or 0, span.usage.output_tokens or 0) if span.usage else (0, 0)
+
+
+def _may_add_up(counts: list[tuple[int, int]], total: tuple[int, int]) -> bool:
+    """Return whether some of the inputs and outputs add up to the total, or there are too many ways to try."""
+    fitting = [(input, output) for input, output in counts if input <= total[0] and output <= total[1]]
+    if sum(input for input, _ in fitting) < total[0] or sum(output for _, output in fitting) < total[1]:
+        return False
+    left = {total}
+    for input, output in reversed(fitting):
+        left |= {(ins - input, outs - output) for ins, outs in left if ins >= input and outs >= output}
+        if (0, 0) in left or len(left) > _MOST_SUMS:
+            return True
+    return False

@@ -1,0 +1,75 @@
+"""A roll-up whose calls are in other traces is doubted, in any order of arrival."""
+
+from itertools import permutations
+
+import pytest
+
+from spanledger.model.span import MOST_LOOSE_TRACES
+from spanledger.pipeline import settle
+from spanledger.usage.doubts import Doubt
+from tests.events import api_request, deliver, logs
+from tests.support import agent, chat, doubts_of, report, send, span, usage
+
+DOUBLED = [Doubt.MAYBE_DOUBLED]
+
+
+@pytest.fixture(autouse=True)
+def only_linked_traces_are_counted_together(monkeypatch):
+    monkeypatch.setattr(settle, "_SPANS_IN_CACHE", 1)
+
+
+def rollup(input=3000, output=300, **values):
+    return agent(values=usage(input, output) | {"gen_ai.request.model": "claude-haiku-4-5"} | values)
+
+
+def two_calls(**place):
+    return chat(input=1000, output=100, trace=2, after=1, **place), chat(input=2000, output=200, trace=3, after=5)
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
+def test_a_rollup_of_calls_that_lost_their_context_is_doubted(books, order):
+    spans = rollup(**{"gen_ai.conversation.id": "c"}), *two_calls()
+    send(books, chat(input=700, output=30, trace=4, after=2))
+    for number in order:
+        send(books, spans[number])
+    assert (doubts_of(books), report(books).total.cost_status) == (DOUBLED, "estimate")
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("service", "doubts"), [("llm-gateway", DOUBLED), ("elsewhere", [])])
+def test_of_other_services_only_a_gateway_may_have_made_a_rollup_s_calls(books, order, service, doubts):
+    for spans, origin in [([rollup()], {}), (two_calls(), {"service": service})][::order]:
+        send(books, *spans, **origin)
+    assert doubts_of(books) == doubts
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize(("operation", "doubts"), [(None, DOUBLED), ("invoke_agent", [])])
+def test_a_call_whose_parent_arrives_last_is_loose_unless_that_is_an_agent(books, operation, doubts):
+    parent = span(operation, trace=2)
+    for each in rollup(), *two_calls(parent=parent), parent:
+        send(books, each)
+    assert doubts_of(books) == doubts
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize("other", [{"input": 3001}, {"output": 299}], ids=str)
+def test_a_rollup_that_the_calls_of_its_time_do_not_add_up_to_is_not_doubted(books, other):
+    send(books, rollup(**other), *two_calls(), chat(input=1, output=0, trace=4, after=60))
+    assert (report(books).total.calls, doubts_of(books)) == (4, [])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_rollup_among_very_many_loose_calls_is_doubted_without_loading_them_all(books, order):
+    calls = [chat(input=n, output=1, trace=n, after=n / 100) for n in range(2, 10 * MOST_LOOSE_TRACES)]
+    for spans in [[rollup()], calls][::order]:
+        send(books, *spans)
+    assert doubts_of(books) == DOUBLED
+
+
+@pytest.mark.one_store
+def test_the_claude_agent_sdk_s_sum_is_doubted_beside_claude_code_s_own_calls(books):
+    deliver(books, "logs", logs(*(api_request(input=1500, output=150, after=after) for after in (2, 6))))
+    send(books, rollup(), scope="openinference.instrumentation.claude_agent_sdk")
+    assert Doubt.MAYBE_DOUBLED in doubts_of(books)
