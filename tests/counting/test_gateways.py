@@ -1,5 +1,7 @@
 """A client and a gateway report one call from two services and two traces."""
 
+import time
+
 import pytest
 
 from spanledger.usage.doubts import Doubt
@@ -136,11 +138,35 @@ def test_equal_embeddings_in_two_services_are_doubted_unless_they_are_small(book
 
 
 @pytest.mark.parametrize("order", [1, -1])
-@pytest.mark.parametrize(("seconds", "doubts"), [(9.8, [Doubt.MAYBE_DOUBLED]), (3, [])])
-def test_a_gateway_that_adds_to_the_prompt_is_doubted(books, order, seconds, doubts):
-    for each, origin in [(chat(seconds=10), {}), (served(input=9650, seconds=seconds), GATEWAY)][::order]:
+@pytest.mark.parametrize("service", ["llm-gateway", "openai-proxy"])
+@pytest.mark.parametrize(
+    ("after", "seconds", "doubts"), [(0.1, 9.8, [Doubt.MAYBE_DOUBLED]), (3, 6.9, [Doubt.MAYBE_DOUBLED]), (0.1, 3, [])]
+)
+def test_a_gateway_that_adds_to_the_prompt_is_doubted(books, order, service, after, seconds, doubts):
+    changed = served(input=9650, after=after, seconds=seconds)
+    for each, origin in [(chat(seconds=10), {}), (changed, {"service": service})][::order]:
         send(books, each, **origin)
     assert outcome(books) == (2, doubts)
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize(
+    ("client", "proxy"),
+    [({"response": "chatcmpl-1"}, {}), ({"model": "fast"}, {}), ({}, {"after": 0.9})],
+    ids=["only the client has an id", "the client names an alias", "the proxy's clock is ahead"],
+)
+def test_a_proxy_at_the_client_s_address_is_doubted(books, client, proxy):
+    send(books, chat(values={"server.address": "models.internal"}, **client))
+    send(books, served(**{"after": 0.1, "seconds": 0.5} | proxy), service="elsewhere")
+    assert Doubt.MAYBE_DOUBLED in doubts_of(books)
+
+
+@pytest.mark.one_store
+def test_the_client_takes_the_doubt_if_the_proxy_s_span_has_expired(books):
+    send(books, served(), service="openai-proxy")
+    books.expire_spans(time.time() + 10)
+    send(books, chat())
+    assert outcome(books) == (2, [Doubt.MAYBE_DOUBLED])
 
 
 def test_a_reply_on_the_request_beneath_a_call_is_that_call(books):

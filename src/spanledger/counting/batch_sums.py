@@ -6,18 +6,20 @@ The results do not name their batch. So `import` sends the sum of each file of r
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable
+from functools import partial
 
 from msgspec import Struct
 
-from spanledger.counting.gateways import outcome_of
+from spanledger.counting.gateways import outcome_of, uncached_outcome_of
 from spanledger.counting.tree import Node
-from spanledger.counting.twins import MOST_CANDIDATES, Twins, in_order
+from spanledger.counting.twins import Twins, in_order, model_of
 from spanledger.model.span import Span
 from spanledger.usage.doubts import Doubt
 
 _DAY_NS = 86400 * 10**9
-# How far a gateway's report may be from the results: they can be fetched for a month, and usually are at once.
-SAME_SUM_NS, OTHER_SUM_NS = 31 * _DAY_NS, 3 * _DAY_NS
+# A gateway reports a batch when it fetches the results, which are kept for a month. A user may misdate them a little.
+_LONGEST_BEFORE_NS, _LONGEST_AFTER_NS = 3 * _DAY_NS, 31 * _DAY_NS
+_MOST_FILES = 256  # on each side of a report, so that many batches are not quadratic
 ITEMISED = "itemised"  # in place of the tier, on an expired report that has no entry
 
 
@@ -30,47 +32,66 @@ def is_gateway_s_sum(span: Span) -> bool:
     return span.at_gateway and span.tier in ("batch", ITEMISED) and span.role == "call" and span.usage is not None
 
 
+def times_of_reports(results: Span) -> tuple[int, int]:
+    """Return the period in which a gateway may have reported the batch of these results."""
+    return results.start_ns - _LONGEST_BEFORE_NS, results.end_ns + _LONGEST_AFTER_NS
+
+
 def match_batches(results: list[Node], calls: list[Node], twins: Twins) -> Batches:
-    """Pair gateways' reports with equal sums of results. Doubt a report that is left if other results are near it."""
+    """Pair gateways' reports with equal sums of results. Doubt a report that is left if other results may be its."""
     reports = {
         twins.first(node): node
         for node in sorted(calls, key=in_order, reverse=True)
         if is_gateway_s_sum(node.span) and all(twin.span.origin.source != "batch" for twin in twins.of(node))
     }
+    results = sorted(results, key=in_order)
     alike: dict[Hashable, list[Node]] = defaultdict(list)
-    for node in sorted(results, key=in_order):
-        alike[outcome_of(node.span)].append(node)
+    for node in results:
+        for outcome in {outcome_of(node.span), uncached_outcome_of(node.span)} - {None}:
+            alike[outcome].append(node)
     pairs = (
         (report, each)
         for report in reports.values()
-        for each in _near(report, alike[outcome_of(report.span)], SAME_SUM_NS)
+        for each in _near(report, alike[outcome_of(report.span)])
+        if _have_one_model(report, each)
     )
     found, paired = Batches(), set[Node]()
 
-    def is_sealed(report: Node) -> bool:
-        return any(twin.span.sealed and twin.span.tier == "batch" for twin in twins.of(report))
+    def has_expired_as(tier: str, report: Node) -> bool:
+        return any(twin.span.sealed and twin.span.tier == tier for twin in twins.of(report))
 
-    for report, each in sorted(pairs, key=lambda pair: (_apart_ns(*pair), *map(in_order, pair))):
+    def rank(pair: tuple[Node, Node]) -> tuple[object, ...]:
+        """A report that expired without an entry keeps its results."""
+        return not has_expired_as(ITEMISED, pair[0]), _apart_ns(*pair), *map(in_order, pair)
+
+    for report, each in sorted(pairs, key=rank):
         if paired.isdisjoint((report, each)):
             paired.update((report, each))
-            if is_sealed(report):
+            if has_expired_as("batch", report):
                 found.doubled.append(each)
             else:
                 found.itemised |= dict.fromkeys(twins.of(report), each)
-    left = sorted((node for node in results if node not in paired), key=in_order)
+    left = [node for node in results if node not in paired]
     for report in sorted(reports.values(), key=in_order):
-        if report not in paired and (near := _near(report, left, OTHER_SUM_NS)):
+        if report in paired or has_expired_as(ITEMISED, report):
+            continue
+        equal = alike[outcome_of(report.span)]  # its model may be an alias
+        if near := [each for each in _near(report, left) if _have_one_model(report, each) or each in equal]:
             twins.doubt(report, Doubt.BATCH_MAYBE_DOUBLED)
-            found.doubled += near[:1] if is_sealed(report) and near[0] not in found.doubled else []
+            found.doubled += near[:1] if has_expired_as("batch", report) and near[0] not in found.doubled else []
     return found
+
+
+def _have_one_model(report: Node, results: Node) -> bool:
+    return len({model_of(report.span), model_of(results.span)} - {None}) < 2
 
 
 def _apart_ns(report: Node, results: Node) -> int:
     return abs(report.span.start_ns - results.span.start_ns)
 
 
-def _near(report: Node, results: list[Node], most_ns: int) -> list[Node]:
-    """Return the sums that are closest to the report, the closest first. They must be sorted."""
-    at = bisect_left(results, report.span.start_ns, key=lambda node: node.span.start_ns)
-    around = results[max(0, at - MOST_CANDIDATES) : at + MOST_CANDIDATES]
-    return sorted((each for each in around if _apart_ns(report, each) <= most_ns), key=lambda n: _apart_ns(report, n))
+def _near(report: Node, results: list[Node]) -> list[Node]:
+    """Return the sums whose batch the report may be, by its time, the closest first. They must be sorted."""
+    at = bisect_left(results, time_ns := report.span.start_ns, key=lambda node: node.span.start_ns)
+    around = ((each, *times_of_reports(each.span)) for each in results[max(0, at - _MOST_FILES) : at + _MOST_FILES])
+    return sorted((each for each, first, last in around if first <= time_ns <= last), key=partial(_apart_ns, report))

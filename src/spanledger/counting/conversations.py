@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from spanledger.counting.tree import Node, Trace
-from spanledger.counting.twins import Twins, in_order, input_of, model_of
+from spanledger.counting.twins import Twins, in_order, input_of
 from spanledger.model.coding import PROJECT, TEAM, conversation_of
 from spanledger.model.entry import Entry
 from spanledger.protocol.context import Context, inherit
@@ -72,17 +72,22 @@ def adopt_conversations(reports: list[Node], twins: Twins) -> None:
 
 def doubt_compactions(calls: list[Node], twins: Twins) -> None:
     """Doubt the call of Copilot CLI at which a context has shrunk. Only its files report the call that compacts one."""
-    contexts: dict[tuple[str, str | None, int], list[Node]] = defaultdict(list)
+    contexts: dict[tuple[str, int], list[Node]] = defaultdict(list)
     for node in calls:
         span = node.span
         if span.origin.coding_tool == "copilot-cli" and span.origin.source == "spans" and input_of(span):
-            subagent = node.invocation if node.context.agent else 0
-            contexts[conversation_of(span), model_of(span), subagent].append(node)
+            contexts[conversation_of(span), node.invocation if _is_in_subagent(node) else 0].append(node)
     for nodes in contexts.values():
         for before, node in pairwise(sorted(nodes, key=in_order)):
             has_shrunk = (input_of(node.span) or 0) < (input_of(before.span) or 0) * _COMPACTED_SHARE
             if has_shrunk and all(twin.span.origin.source != "files" for twin in twins.of(node)):
                 twins.doubt(node, Doubt.CALL_NOT_REPORTED)
+
+
+def _is_in_subagent(call: Node) -> bool:
+    """A subagent's span is beneath a tool's or another agent's, which may not have arrived."""
+    agent = call.parent
+    return agent is not None and (agent.parent is not None or agent.awaits == "local")
 
 
 def calls_by_conversation(nodes: list[Node], calls: list[Entry]) -> dict[str, list[Entry]]:

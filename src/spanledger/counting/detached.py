@@ -8,12 +8,14 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 
+from spanledger.counting.exports import slack_of_export
+from spanledger.counting.gateways import may_be_gateway
 from spanledger.counting.rollups import LOCAL_WORK, RollUps
 from spanledger.counting.tree import Node, Trace
-from spanledger.counting.twins import Twins, in_order
+from spanledger.counting.twins import Twins, in_order, model_of
 from spanledger.model.coding import SERVICES
 from spanledger.model.imported import SOURCE_OF_EXPORT
-from spanledger.model.span import MOST_LOOSE_TRACES, Span, Standing
+from spanledger.model.span import CLOCK_SKEW_MS, MOST_LOOSE_TRACES, Span, Standing
 
 _MOST_SUMS = 2048
 
@@ -27,13 +29,17 @@ def standings_in(trace: Trace) -> dict[int, Standing]:
             continue
         if span.role == "call":
             calls.append(span)
-            if span.at_gateway:
-                standings[span.span_id] = Standing.OF_ANY_SERVICE
+            if not span.usage.output_tokens or span.origin.source == "batch":
+                continue  # an agent's sum has no embeddings or batches
+            if may_be_gateway(span):
+                standings[span.span_id] = Standing.AT_GATEWAY
+            elif span.origin.coding_tool == "claude-code":  # its own agent spans may lie between it and the SDK's
+                standings[span.span_id] = Standing.LOOSE
             elif (above := trace.get(span.parent_id)) is not None and above.role == "agent":
                 continue  # the usual case
-            elif span.origin.source != "batch" and _is_loose(span, trace, is_loose):
+            elif _is_loose(span, trace, is_loose):
                 is_exported = span.origin.emitter in SOURCE_OF_EXPORT
-                standings[span.span_id] = Standing.OF_ANY_SERVICE if is_exported else Standing.LOOSE
+                standings[span.span_id] = Standing.EXPORTED if is_exported else Standing.LOOSE
         elif span.role in ("agent", "workflow") and (span.usage.input_tokens or span.usage.output_tokens):
             rollups.append(span.span_id)
     if rollups:
@@ -66,14 +72,20 @@ def _above(calls: list[Span], trace: Trace) -> set[int]:
     return found
 
 
+def service_of(call: Span) -> str | None:
+    """Return the service whose roll-ups may repeat a loose call. A coding agent's is its own, whatever it is named."""
+    origin = call.origin
+    return SERVICES.get(origin.coding_tool or "", origin.service)
+
+
 def services_of(rollup: Span) -> set[str | None]:
     """Return the services that may report a roll-up's calls. The Claude Agent SDK has Claude Code make them."""
     runs_claude_code = "claude_agent_sdk" in rollup.origin.emitter.replace("-", "_")
-    return {rollup.origin.service, *[SERVICES["claude-code"]] * runs_claude_code}
+    return {service_of(rollup), *[SERVICES["claude-code"]] * runs_claude_code}
 
 
 def doubt_lone_rollups(traces: Iterable[Trace], nodes: list[Node], rollups: RollUps, twins: Twins) -> None:
-    """Doubt each counted roll-up to which some of the loose calls of its time add up, or may."""
+    """Doubt each counted roll-up that may include some of the loose calls of its time."""
     if not any(node.span.usage is not None for node in rollups.counted):
         return
     standings = {
@@ -81,36 +93,62 @@ def doubt_lone_rollups(traces: Iterable[Trace], nodes: list[Node], rollups: Roll
         for trace in traces
         for span_id, standing in standings_in(trace).items()
     }
-    lone, loose = [], defaultdict[tuple[str | None] | None, list[Node]](list)
+    lone, of_service, by_skew = [], defaultdict[str | None, list[Node]](list), defaultdict[int, list[Node]](list)
     for node in nodes:
         span = node.span
         if (standing := standings.get((span.trace_id, span.span_id))) is Standing.LONE_ROLLUP:
-            lone += [node] * (node in rollups.counted)
+            lone += [node] * all(twin in rollups.counted for twin in twins.of(node))
+        elif standing is Standing.LOOSE:
+            of_service[service_of(span)].append(node)
         elif standing is not None:
-            loose[(span.origin.service,) if standing is Standing.LOOSE else None].append(node)
-    for calls in loose.values():
+            by_skew[CLOCK_SKEW_MS if standing is Standing.AT_GATEWAY else slack_of_export(span) // 10**6].append(node)
+    for calls in *of_service.values(), *by_skew.values():
         calls.sort(key=_middle_ms)
     for node in lone:
-        pools = [loose[None], *(loose[service,] for service in services_of(node.span))]
-        if calls := _possible_calls(node.span, pools):
-            twins.doubt_doubled(node, min(calls, key=in_order))
+        own = [(0, of_service[service]) for service in services_of(node.span)]
+        calls, are_all = _calls_during(node.span, [*own, *by_skew.items()])
+        if are_all:
+            calls = _possible_parts(node, calls, standings)
+        if calls:
+            twins.doubt_doubled(node, min(calls, key=lambda call: (twins.is_sealed(call), in_order(call))))
 
 
 def _middle_ms(call: Node) -> int:
     return (call.span.start_ns + call.span.end_ns) // (2 * 10**6)
 
 
-def _possible_calls(rollup: Span, pools: list[list[Node]]) -> list[Node]:
-    """Return the calls of the roll-up's time if it may be the sum of some. Each pool is sorted by the calls' middle."""
-    first_ms, last_ms = rollup.start_ns // 10**6, rollup.end_ns // 10**6
+def _calls_during(rollup: Span, pools: list[tuple[int, list[Node]]]) -> tuple[list[Node], bool]:
+    """Return the calls of the roll-up's time, and whether these are all of them.
+
+    Each pool is sorted by the calls' middle, and comes with the milliseconds by which its times may be off.
+    """
     calls, traces = [], set()
-    for pool in pools:
+    for skew_ms, pool in pools:
+        first_ms, last_ms = rollup.start_ns // 10**6 - skew_ms, rollup.end_ns // 10**6 + skew_ms
         for at in range(bisect_left(pool, first_ms, key=_middle_ms), bisect_right(pool, last_ms, key=_middle_ms)):
             calls.append(pool[at])
             traces.add(pool[at].span.trace_id)
             if len(traces) > MOST_LOOSE_TRACES:
-                return calls
-    return calls if _may_add_up(sorted(_counts(call.span) for call in calls), _counts(rollup)) else []
+                return calls, False
+    return calls, True
+
+
+def _possible_parts(rollup: Node, calls: list[Node], standings: dict[tuple[str, int], Standing]) -> list[Node]:
+    """One call of the roll-up's own service is enough, if it fits. Others' calls have to add up to the roll-up."""
+    own = [call for call in calls if standings[call.span.trace_id, call.span.span_id] is Standing.LOOSE]
+    if parts := [call for call in own if _may_be_part(call, rollup)]:
+        return parts
+    calls = [call for call in calls if not call.invocation or call.span.origin.coding_tool]
+    return calls if _may_add_up(sorted(_counts(call.span) for call in calls), _counts(rollup.span)) else []
+
+
+def _may_be_part(call: Node, rollup: Node) -> bool:
+    """Inputs are not compared, since a roll-up may leave the cache out."""
+    if call.context.conversation and rollup.context.conversation:
+        return call.context.conversation == rollup.context.conversation
+    models = model_of(call.span), model_of(rollup.span)
+    may_be_its_model = None in models or models[0] == models[1] or call.span.origin.coding_tool is not None
+    return may_be_its_model and _counts(call.span)[1] <= _counts(rollup.span)[1]
 
 
 def _counts(span: Span) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
 
 from spanledger.counting.tree import Node
 from spanledger.counting.twins import (
@@ -18,13 +19,12 @@ from spanledger.counting.twins import (
     uncached_input_of,
 )
 from spanledger.model.imported import SOURCE_OF_EXPORT
-from spanledger.model.span import SAME_MOMENT_MS, Span
+from spanledger.model.span import WORST_SKEW_MS, Span
 
 _USUAL_SKEW_NS = 250_000_000  # two hosts' clocks differ, and a gateway may end its span after it has answered
-WORST_SKEW_NS = 30 * 10**9  # a gateway's span that is further than this from a client's is another call
-_MOST_OF_THE_TIME = 0.8
+WORST_SKEW_NS = WORST_SKEW_MS * 10**6
+_MOST_OF_THE_TIME, _HALF = 0.8, 0.5
 _RELAY_SHARE = 0.05  # a proxy that held a call up still passes the reply on within this share of the client's time
-_SAME_MOMENT_NS = (SAME_MOMENT_MS - 10) * 10**6  # less than for links, whose times are rounded
 FEWEST_TELLING_TOKENS = 10  # smaller outputs are often equal by chance
 FEW_TOKENS = 100  # so are the counts of calls that are smaller than this in all
 _MAY_BE_A_PROXY = re.compile(r"proxy|gateway|relay|router|\bgw\b", re.IGNORECASE)
@@ -43,6 +43,16 @@ def uncached_outcome_of(span: Span) -> tuple[int, int] | None:
     if span.usage is None or (uncached := uncached_input_of(span)) is None:
         return None
     return uncached, span.usage.output_tokens or 0
+
+
+def may_be_gateway(span: Span) -> bool:
+    """Return whether the span is a known gateway's, or its service is named like a proxy. A table's row is neither."""
+    return (span.at_gateway or is_named_like_a_proxy(span.origin.service)) and span.origin.source != "table"
+
+
+@lru_cache(maxsize=1024)
+def is_named_like_a_proxy(service: str | None) -> bool:
+    return _MAY_BE_A_PROXY.search(service or "") is not None
 
 
 def join_gateways(calls: list[Node], twins: Twins, *, hits_only: bool) -> None:
@@ -72,7 +82,7 @@ def doubt_lookalikes(calls: list[Node], twins: Twins) -> None:
 
 def _doubt_changed_prompts(calls: list[Node], twins: Twins) -> None:
     """Doubt a gateway's call that has a client's time, model and output. The gateway may have added to the prompt."""
-    alone = {_output_of(node) for node in calls if node.span.at_gateway and not _has_client(node, twins)}
+    alone = {_output_of(node) for node in calls if may_be_gateway(node.span) and not _has_client(node, twins)}
     alike: dict[int, list[Node]] = {output: [] for output in alone if output >= FEWEST_TELLING_TOKENS}
     for node in calls if alike else ():
         if node.span.hosted is None and not node.is_share:
@@ -80,8 +90,9 @@ def _doubt_changed_prompts(calls: list[Node], twins: Twins) -> None:
     for nodes in alike.values():
         nodes.sort(key=in_order)
         clients = [node for node in nodes if not any(twin.span.at_gateway for twin in twins.of(node))]
-        for client, gateway in containing(clients, [node for node in nodes if node.span.at_gateway], _USUAL_SKEW_NS):
-            if _has_same_moment(client.span, gateway.span) and _can_join(client, gateway, twins):
+        gateways = [node for node in nodes if may_be_gateway(node.span) and not _has_client(node, twins)]
+        for client, gateway in containing(clients, gateways, _USUAL_SKEW_NS):
+            if _ends_with(client.span, gateway.span) and _can_join(client, gateway, twins):
                 twins.doubt_doubled(gateway, client)
 
 
@@ -89,23 +100,22 @@ def _output_of(node: Node) -> int:
     return (node.span.usage.output_tokens or 0) if node.span.usage else 0
 
 
-def _has_same_moment(client: Span, gateway: Span) -> bool:
-    apart_ns = abs(client.start_ns + client.end_ns - gateway.start_ns - gateway.end_ns) // 2
+def _ends_with(client: Span, gateway: Span) -> bool:
     may_be_alias = client.model_is_requested or None in (client.model, gateway.model)
     return (
-        apart_ns <= _SAME_MOMENT_NS
+        abs(client.end_ns - gateway.end_ns) <= _USUAL_SKEW_NS
         and client.origin.emitter not in SOURCE_OF_EXPORT
         and (may_be_alias or model_of(client) == model_of(gateway))
-        and _lasts_as_long(client, gateway)
+        and _lasts_as_long(client, gateway, share=0 if client.via_other_host else _HALF)
     )
 
 
-def _lasts_as_long(client: Span, gateway: Span) -> bool:
-    """Return whether the spans could be one call on two clocks that are far apart."""
+def _lasts_as_long(client: Span, gateway: Span, share: float = _MOST_OF_THE_TIME) -> bool:
+    """Return whether the spans could be one call, of whose time the gateway took at least this share."""
     if not (gateway.usage and gateway.usage.output_tokens) or gateway.gateway_hit or client.gateway_hit:
         return False
     length, served = client.end_ns - client.start_ns, gateway.end_ns - gateway.start_ns
-    is_as_long = length * _MOST_OF_THE_TIME - _USUAL_SKEW_NS <= served <= length + _USUAL_SKEW_NS
+    is_as_long = length * share - _USUAL_SKEW_NS <= served <= length + _USUAL_SKEW_NS
     return is_as_long and not name_two_replies(client, gateway)
 
 
@@ -204,9 +214,10 @@ def _may_be_one(outer: Span, inner: Span) -> bool:
         return False
     is_brief = inner.end_ns - inner.start_ns < (outer.end_ns - outer.start_ns) * _MOST_OF_THE_TIME
     is_one_emitter, has_output = outer.origin.emitter == inner.origin.emitter, bool(outer.usage.output_tokens)
-    if is_one_emitter and outer.trace_id != inner.trace_id and not _shows_a_proxy(outer, inner, is_brief=is_brief):
+    has_sign = outer.via_other_host or is_named_like_a_proxy(inner.origin.service)
+    if is_one_emitter and outer.trace_id != inner.trace_id and not (has_sign or _is_relayed(outer, inner, is_brief)):
         return False  # one instrumentor in two services is more often two clients
-    is_alias = outer.model_is_requested and has_output and not is_brief and not is_one_emitter
+    is_alias = has_output and (has_sign or (outer.model_is_requested and not is_brief and not is_one_emitter))
     if model_of(outer) != model_of(inner) and not is_alias:
         return False
     overhang_ns = max(outer.start_ns - inner.start_ns, inner.end_ns - outer.end_ns)
@@ -215,13 +226,13 @@ def _may_be_one(outer: Span, inner: Span) -> bool:
         is_shorter
         and inner.start_ns <= outer.end_ns
         and outer.start_ns <= inner.end_ns
-        and overhang_ns <= _USUAL_SKEW_NS
+        and overhang_ns <= (CLOCK_SKEW_NS if has_sign else _USUAL_SKEW_NS)
     )
 
 
-def _shows_a_proxy(outer: Span, inner: Span, *, is_brief: bool) -> bool:
-    """Return whether the client's address, the service's name or the times suggest that the inner span is a proxy's."""
-    if outer.via_other_host or _MAY_BE_A_PROXY.search(inner.origin.service or ""):
+def _is_relayed(outer: Span, inner: Span, is_brief: bool) -> bool:
+    """Return whether the times suggest that the inner span is a proxy's, or the same emitter saw no id there."""
+    if outer.response_id is not None and inner.response_id is None:
         return True
     if outer.usage is None or not (outer.usage.output_tokens or (outer.usage.input_tokens or 0) >= FEW_TOKENS):
         return False

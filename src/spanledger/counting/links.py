@@ -11,10 +11,17 @@ from operator import attrgetter
 
 from xxhash import xxh3_64_intdigest as digest
 
-from spanledger.counting.batch_sums import SAME_SUM_NS, is_gateway_s_sum
-from spanledger.counting.detached import services_of, standings_in
+from spanledger.counting.batch_sums import is_gateway_s_sum, times_of_reports
+from spanledger.counting.detached import service_of, services_of, standings_in
 from spanledger.counting.exports import slack_of_export
-from spanledger.counting.gateways import FEWEST_TELLING_TOKENS, WORST_SKEW_NS, outcome_of, uncached_outcome_of
+from spanledger.counting.gateways import (
+    FEWEST_TELLING_TOKENS,
+    WORST_SKEW_NS,
+    is_named_like_a_proxy,
+    may_be_gateway,
+    outcome_of,
+    uncached_outcome_of,
+)
 from spanledger.counting.hosted import turn_links
 from spanledger.counting.sources import slack_of
 from spanledger.counting.span_ids import repeats_ids, with_unique_ids
@@ -28,6 +35,7 @@ from spanledger.counting.union_find import UnionFind
 from spanledger.model.coding import conversation_of
 from spanledger.model.imported import BATCH_SUM, SOURCE_OF_EXPORT
 from spanledger.model.span import (
+    CLOCK_SKEW_MS,
     INPUT_KEY_BITS,
     SAME_MOMENT_MS,
     SHORT_KEY_MASK,
@@ -50,23 +58,28 @@ def links_of(trace: Trace, earlier: Trace | None = None) -> list[Link]:
     """Return the links of a trace, or only those that its `earlier` version lacks."""
     spans = [span for key, span in trace.items() if earlier.get(key) is not span] if earlier else trace.values()
     unique = with_unique_ids(trace)
-    if not (standings := standings_in(unique)):
+    standings, lost = standings_in(unique), []
+    if earlier and (before := standings_in(old := with_unique_ids(earlier))):
+        # A call that is no longer loose may free a roll-up of its doubt.
+        lost = [(old[id], was) for id, was in before.items() - standings.items() if was is not Standing.LONE_ROLLUP]
+        standings = dict(standings.items() - before.items())
+    if not standings and not lost:
         return links_of_spans(spans, standings)
-    if earlier:
-        standings = dict(standings.items() - standings_in(with_unique_ids(earlier)).items())
     # A new call's own link carries its standing. Any other needs a link of its own.
-    new = () if repeats_ids(trace) else (span.span_id for span in spans if span.role == "call")
-    carried = {span_id: standings.pop(span_id) for span_id in new if span_id in standings}
-    others = (link for span_id, standing in standings.items() for link in _standing_links(unique[span_id], standing))
-    return [*links_of_spans(spans, carried), *others]
+    new = () if repeats_ids(trace) else (span for span in spans if span.role == "call" and span.span_id in standings)
+    carried = {span.span_id: standings.pop(span.span_id) for span in new if service_of(span) == span.origin.service}
+    others = [*((unique[span_id], standing) for span_id, standing in standings.items()), *lost]
+    return [*links_of_spans(spans, carried), *(link for each in others for link in _standing_links(*each))]
 
 
 def _standing_links(span: Span, standing: Standing) -> list[Link]:
-    start_ms = span.start_ns // 10**6 - _ROUNDING_MS
-    length_ms = span.end_ns // 10**6 + _ROUNDING_MS - start_ms
+    slack_ms = _ROUNDING_MS + (slack_of_export(span) // 10**6 if standing is Standing.EXPORTED else 0)
+    slack_ms += CLOCK_SKEW_MS * (standing is Standing.AT_GATEWAY)
+    start_ms = span.start_ns // 10**6 - slack_ms
+    length_ms = span.end_ns // 10**6 + slack_ms - start_ms
     return [
         Link(span.trace_id, None, None, None, 0, start_ms, length_ms, None, service_key_of(service), None, standing)
-        for service in (services_of(span) if standing is Standing.LONE_ROLLUP else [span.origin.service])
+        for service in (services_of(span) if standing is Standing.LONE_ROLLUP else [service_of(span)])
     ]
 
 
@@ -84,12 +97,13 @@ def links_of_spans(spans: Iterable[Span], standings: Mapping[int, Standing]) -> 
             continue
         origin, response_id = span.origin, span.response_id
         if origin.emitter == BATCH_SUM:
-            start_ms, length_ms = (span.start_ns - SAME_SUM_NS) // 10**6, 2 * SAME_SUM_NS // 10**6 + 1
+            start_ms, last_ms = (time_ns // 10**6 for time_ns in times_of_reports(span))
+            length_ms = last_ms - start_ms + 1
             links.append(Link(span.trace_id, None, None, _BATCH_KEY, _SUM_OF_RESULTS, start_ms, length_ms))
             continue
         if span.tier and is_gateway_s_sum(span):
             links.append(Link(span.trace_id, None, None, _BATCH_KEY, _SUM_AT_GATEWAY, span.start_ns // 10**6, 0))
-        emitter, service, service_key = _origin_keys(origin.emitter, origin.service)
+        emitter, service, service_key, is_proxy = _origin_keys(origin.emitter, origin.service)
         tokens = 0 if usage is None else (usage.input_tokens or 0) + 1
         response_key = former_key = id_key = shape_key = outcome_key = None
         if response_id is not None:
@@ -103,7 +117,11 @@ def links_of_spans(spans: Iterable[Span], standings: Mapping[int, Standing]) -> 
             shape_key = (_model_key(span.model, service) ^ tokens) & SHORT_KEY_MASK
         if (outcome := outcome_of(span)) is not None:
             outcome_key = _outcome_key(outcome)
-        slack_ns = WORST_SKEW_NS if span.at_gateway else 0
+        slack_ns, standing = 0, standings.get(span.span_id) if standings else None
+        if span.at_gateway or is_proxy:
+            slack_ns = WORST_SKEW_NS
+            if usage is not None and usage.output_tokens and may_be_gateway(span):
+                standing = Standing.AT_GATEWAY
         if origin.source == "events":  # it may repeat a span of its own emitter, so it counts as another
             emitter, slack_ns = emitter ^ 1, max(slack_ns, slack_of(span))
         elif origin.emitter in SOURCE_OF_EXPORT:  # its twin may be in any service, so its export counts as another
@@ -122,7 +140,7 @@ def links_of_spans(spans: Iterable[Span], standings: Mapping[int, Standing]) -> 
                 outcome_key,
                 service_key,
                 former_key,
-                Standing.OF_ANY_SERVICE if span.at_gateway else standings.get(span.span_id) if standings else None,
+                standing,
             )
         )
         if origin.source == "files" and response_id is not None:
@@ -182,7 +200,7 @@ def group_linked_traces(links: Sequence[Link]) -> UnionFind[str]:
                 _join_overlapping(_sharing(links, attrgetter(key)), side_of, groups)
     if standing := [link for link in links if link.standing]:
         _join_lone_rollups(standing, groups)
-        if any(link.standing is Standing.OF_ANY_SERVICE for link in standing):
+        if any(link.standing is Standing.AT_GATEWAY for link in standing):
             _join_same_outputs(links, groups)
     return groups
 
@@ -190,15 +208,20 @@ def group_linked_traces(links: Sequence[Link]) -> UnionFind[str]:
 def _join_lone_rollups(links: list[Link], groups: UnionFind[str]) -> None:
     if not (rollups := [link for link in links if link.standing is Standing.LONE_ROLLUP]):
         return
-    pools: dict[int | None, list[Link]] = defaultdict(list)
+    pools: dict[tuple[int | None, int], list[Link]] = defaultdict(list)  # by service, and by how far times may be off
     for link in sorted(links, key=_middle_of):
-        if link.standing is not Standing.LONE_ROLLUP:
-            pools[link.service_key if link.standing is Standing.LOOSE else None].append(link)
-    joined: dict[int | None, int] = {}  # by pool, how far its calls are joined, so that none is visited twice
+        if link.standing is Standing.LOOSE:
+            pools[link.service_key, 0].append(link)
+        elif link.standing is Standing.AT_GATEWAY:
+            pools[None, CLOCK_SKEW_MS].append(link)
+        elif link.standing is Standing.EXPORTED:  # rounded up, so that the pools are few
+            pools[None, 1 << (link.length_ms // 2).bit_length()].append(link)
+    shared = [key for key in pools if key[1]]
+    joined: dict[tuple[int | None, int], int] = {}  # by pool, how far its calls are joined, so none is visited twice
     for rollup in sorted(rollups, key=attrgetter("start_ms")):
-        for key in None, rollup.service_key:
-            first = bisect_left(pools[key], rollup.start_ms, key=_middle_of)
-            last = bisect_right(pools[key], rollup.start_ms + rollup.length_ms, key=_middle_of)
+        for key in *shared, (rollup.service_key, 0):
+            first = bisect_left(pools[key], rollup.start_ms - key[1], key=_middle_of)
+            last = bisect_right(pools[key], rollup.start_ms + rollup.length_ms + key[1], key=_middle_of)
             if first < last:
                 for call in pools[key][first], *pools[key][max(first, joined.get(key, 0)) : last]:
                     groups.join(rollup.trace_id, call.trace_id)
@@ -207,9 +230,7 @@ def _join_lone_rollups(links: list[Link], groups: UnionFind[str]) -> None:
 
 def _join_same_outputs(links: Sequence[Link], groups: UnionFind[str]) -> None:
     moments = [
-        Link(
-            link.trace_id, None, None, output, link.standing is Standing.OF_ANY_SERVICE, link.middle_ms, SAME_MOMENT_MS
-        )
+        Link(link.trace_id, None, None, output, link.standing is Standing.AT_GATEWAY, link.call_end_ms, SAME_MOMENT_MS)
         for link in links
         if (output := (link.outcome_key or 0) >> INPUT_KEY_BITS)
     ]
@@ -245,10 +266,10 @@ def _join_overlapping(in_order: list[tuple[int, Link]], side_of: Callable[[Link]
 
 
 @lru_cache(maxsize=4096)
-def _origin_keys(emitter: str, service: str | None) -> tuple[int, int, int]:
-    """Return the emitter's key, the service's whole hash, and the service's key."""
+def _origin_keys(emitter: str, service: str | None) -> tuple[int, int, int, bool]:
+    """Return the emitter's key, the service's whole hash, its key, and whether it is named like a proxy."""
     service_hash = _name_key(service or "")
-    return _name_key(emitter) >> 32, service_hash, service_hash >> 33
+    return _name_key(emitter) >> 32, service_hash, service_hash >> 33, is_named_like_a_proxy(service)
 
 
 @lru_cache(maxsize=4096)

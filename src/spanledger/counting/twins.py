@@ -7,13 +7,13 @@ from itertools import combinations
 
 from spanledger.counting.tree import Node
 from spanledger.counting.union_find import UnionFind
-from spanledger.model.span import Span
+from spanledger.model.span import CLOCK_SKEW_MS, Span
 from spanledger.usage.doubts import Doubt
 from spanledger.usage.model_names import bare_model
 from spanledger.usage.providers import BEDROCK
 
 CLOCK_SLACK_NS = 2_000_000  # some emitters round their times to the millisecond
-CLOCK_SKEW_NS = 2 * 10**9  # the most by which two hosts' clocks are taken to differ
+CLOCK_SKEW_NS = CLOCK_SKEW_MS * 10**6
 LONGEST_STREAM_NS = 900 * 10**9
 _INSTANT_NS = 50_000_000  # no model answers this fast, so such a span only records a call
 _NEARLY_ALL = 0.9
@@ -33,8 +33,13 @@ class Twins(UnionFind[Node]):
         self.doubts[node] = self.doubts.get(node, 0) | doubt
 
     def doubt_doubled(self, node: Node, lookalike: Node) -> None:
+        if self.is_sealed(node) and not self.is_sealed(lookalike):  # a sealed entry takes no new doubt
+            node, lookalike = lookalike, node
         self.doubt(node, Doubt.MAYBE_DOUBLED)
         self.lookalikes.setdefault(node, lookalike)
+
+    def is_sealed(self, node: Node) -> bool:
+        return any(twin.span.sealed for twin in self.of(node))
 
     def input_of(self, node: Node) -> int | None:
         """Return the largest input that any span of the call reports."""

@@ -117,7 +117,9 @@ UNCAPPED_EMITTER_KEYS = 2, 3
 SHORT_KEY_MASK = 2**20 - 1  # 20 bits are enough among calls that overlap in time, and each bit is stored for good
 INPUT_KEY_BITS = 14  # an outcome's key has its input in these low bits, and its output above them
 MOST_LOOSE_TRACES = 32  # a lone roll-up with loose calls of more traces in its time is doubted without a look at them
-SAME_MOMENT_MS = 500  # how far the middle of a gateway's span may be from its client's, if their inputs differ
+SAME_MOMENT_MS = 510  # how far apart the links of a gateway and its client may end, if their inputs differ
+CLOCK_SKEW_MS = 2000  # the most by which two hosts' clocks are taken to differ
+WORST_SKEW_MS = 30_000  # a gateway's span that is further than this from a client's is another call
 
 
 class Standing(IntEnum):
@@ -125,7 +127,8 @@ class Standing(IntEnum):
 
     LONE_ROLLUP = 1
     LOOSE = 2  # a call that a lone roll-up of its service may repeat
-    OF_ANY_SERVICE = 3  # likewise for any service: a gateway's call, or a loose one from an export
+    AT_GATEWAY = 3  # these two may be repeated by a lone roll-up of any service
+    EXPORTED = 4
 
 
 class Link(Struct, gc=False):
@@ -150,6 +153,11 @@ class Link(Struct, gc=False):
     @property
     def middle_ms(self) -> int:
         return self.start_ms + self.length_ms // 2
+
+    @property
+    def call_end_ms(self) -> int:
+        """A gateway's link lasts longer than its call."""
+        return self.start_ms + self.length_ms - WORST_SKEW_MS * (self.standing is Standing.AT_GATEWAY)
 
 
 def emitters_of(links: Sequence[Link]) -> set[int]:

@@ -158,7 +158,7 @@ WORDS = {
     "batch_maybe_doubled": Words(
         "in a batch that is perhaps counted twice",
         "A gateway's sum of a batch and imported batch results are both counted, and may be the same batch.",
-        "Import all of that batch's results as one file, before the gateway's record of it expires.",
+        "Import each batch's results whole and as a file of its own, before the gateway's record of it expires.",
     ),
     "not_yet_attributed": Words(
         "not yet attributed",

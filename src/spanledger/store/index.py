@@ -10,10 +10,12 @@ from enum import IntEnum
 from msgspec import Struct
 
 from spanledger.model.span import (
+    CLOCK_SKEW_MS,
     INPUT_KEY_BITS,
     MOST_LOOSE_TRACES,
     SAME_MOMENT_MS,
     UNCAPPED_EMITTER_KEYS,
+    WORST_SKEW_MS,
     Link,
     Standing,
     emitters_of,
@@ -49,11 +51,14 @@ WITH probe AS MATERIALIZED (SELECT * FROM {{probe}}),
 near AS MATERIALIZED (
     SELECT * FROM {{during}} WHERE {_IN_TIMES} AND (emitter_key != $only_emitter OR service_key != $only_service)
 )"""
-_NEAR_MIDDLE, _PROBE_MIDDLE = (f"({side}.start_ms + {side}.length_ms // 2)" for side in ("near", "probe"))
-_OF_GATEWAY = f"standing = {Standing.OF_ANY_SERVICE}"
+_OF_GATEWAY = f"standing = {Standing.AT_GATEWAY}"
+_NEAR_END, _PROBE_END = (  # as Link.call_end_ms
+    f"({side}.start_ms + {side}.length_ms - CASE WHEN {side}.{_OF_GATEWAY} THEN {WORST_SKEW_MS} ELSE 0 END)"
+    for side in ("near", "probe")
+)
 _SAME_OUTPUT = f"""ON near.outcome_key >> {INPUT_KEY_BITS} = probe.outcome_key >> {INPUT_KEY_BITS}
     WHERE near.outcome_key >> {INPUT_KEY_BITS} > 0 AND near.service_key != probe.service_key
-        AND abs({_NEAR_MIDDLE} - {_PROBE_MIDDLE}) <= {SAME_MOMENT_MS}"""
+        AND abs({_NEAR_END} - {_PROBE_END}) <= {SAME_MOMENT_MS}"""
 _MATCHES_BY_TIME = (
     f"near JOIN probe USING (id_key) WHERE {_OF_OTHER_EMITTER}",
     f"near JOIN probe USING (shape_key) WHERE {_OF_OTHER_EMITTER}",
@@ -61,13 +66,16 @@ _MATCHES_BY_TIME = (
     f"near JOIN probe {_SAME_OUTPUT} AND probe.{_OF_GATEWAY}",
     f"near JOIN probe {_SAME_OUTPUT} AND near.{_OF_GATEWAY}",
 )
+_MIDDLE = "{call}.start_ms + {call}.length_ms // 2"
+_SKEW = f"""CASE {{call}}.standing WHEN {Standing.AT_GATEWAY} THEN {CLOCK_SKEW_MS}
+    WHEN {Standing.EXPORTED} THEN {{call}}.length_ms // 2 ELSE 0 END"""
 # A lone roll-up and a loose call of its time. `{rollup}` and `{call}` are `near` and `probe`, in either order.
 _LONE_AND_LOOSE = f"""
 (SELECT * FROM {{during}} WHERE standing IS NOT NULL AND {_IN_TIMES}) AS near, {{probe}} AS probe
 WHERE {{rollup}}.standing = {Standing.LONE_ROLLUP} AND {{call}}.standing > {Standing.LONE_ROLLUP}
-    AND ({{call}}.{_OF_GATEWAY} OR near.service_key = probe.service_key)
-    AND {{call}}.start_ms + {{call}}.length_ms // 2
-        BETWEEN {{rollup}}.start_ms AND {{rollup}}.start_ms + {{rollup}}.length_ms"""
+    AND ({{call}}.standing > {Standing.LOOSE} OR near.service_key = probe.service_key)
+    AND {_MIDDLE} + {_SKEW} >= {{rollup}}.start_ms
+    AND {_MIDDLE} - {_SKEW} <= {{rollup}}.start_ms + {{rollup}}.length_ms"""
 # Twice as many as counting needs, since a call's link stays when its standing changes.
 _SOME_OF_EACH = f"""SELECT own, other FROM (
     SELECT own, other, row_number() OVER (PARTITION BY own, since_ms, service ORDER BY other) AS place FROM (

@@ -24,7 +24,7 @@ from tests.features.coding.homes import (
     reply,
     token_count,
 )
-from tests.support import attributes, chat, send
+from tests.support import agent, attributes, chat, send
 
 pytestmark = pytest.mark.one_store
 
@@ -341,6 +341,20 @@ def test_copilots_spans_are_a_lower_bound_where_a_context_shrinks_until_its_file
     assert reasons(home.total()) == marks
     copilot(home, "main", ("session.start", 0, {}), *calls)
     assert (home.total().calls, reasons(home.total())) == (2, [])
+
+
+def test_copilots_context_is_followed_across_turns_and_models_but_not_into_a_subagent(home):
+    def turn(number, model, tokens, parent=None):
+        named = {"gen_ai.conversation.id": "main"}
+        above = agent("helper" if parent else "main", named, trace=number, parent=parent, after=number * 20)
+        call = chat(model, tokens, 100, 0, values=named, parent=above, after=number * 20)
+        send(home.books, call, above, scope="github.copilot", service="github-copilot")
+        return above
+
+    turn(2, "gpt-5.4", 2000, parent=turn(1, "gpt-5.4", 30_000))
+    assert reasons(home.total()) == []
+    turn(3, "gpt-5-mini", 9000)
+    assert reasons(home.total()) == ["call_not_reported"]
 
 
 def test_older_copilot_is_booked_from_the_totals_of_each_process(home):

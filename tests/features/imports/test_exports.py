@@ -216,11 +216,29 @@ def test_results_stand_for_only_one_of_two_equal_batches(books, load):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-@pytest.mark.parametrize(("days", "status"), [(1, "estimate"), (10, "complete")])
+@pytest.mark.parametrize(("days", "status"), [(1, "estimate"), (10, "estimate"), (40, "complete"), (-5, "complete")])
 def test_litellm_s_sum_of_a_batch_is_doubted_beside_a_part_of_its_results(books, load, order, days, status):
     for file in [sum_of_results(days=days), RESULTS.read_text().splitlines()[0]][::order]:
         load(file)
     assert (report(books).total.calls, report(books).total.cost_status) == (2, status)
+
+
+@pytest.mark.parametrize(("counts", "status"), [({}, "estimate"), ({"prompt_tokens": 50}, "complete")])
+def test_results_do_not_stand_for_a_batch_of_another_model(books, load, counts, status):
+    load(sum_of_results(**counts).replace("gpt-5-mini-2025-08-07", "gpt-4.1"), RESULTS)
+    assert (calls_by(books, "source"), report(books).total.cost_status) == ({("batch",): 2, ("litellm",): 1}, status)
+
+
+def test_a_repeated_line_of_results_is_added_once(books, load):
+    load(sum_of_results(), RESULTS.read_text() * 2)
+    assert (calls_by(books, "source"), doubts_of(books)) == ({("batch",): 2}, [])
+
+
+def test_an_expired_sum_keeps_its_results_from_an_equal_batch(books, load):
+    load(sum_of_results(days=5), RESULTS)
+    books.expire_spans(time.time() + 10)
+    load(sum_of_results(request_id="batch_2_batch_cost"))
+    assert calls_by(books, "source") == {("batch",): 2, ("litellm",): 1}
 
 
 def test_results_are_doubted_if_their_batch_s_sum_has_expired(books, load):

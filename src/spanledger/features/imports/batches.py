@@ -1,7 +1,6 @@
 """The results of OpenAI's and Anthropic's batches."""
 
 from collections.abc import Iterator
-from operator import attrgetter
 from pathlib import Path
 
 from spanledger.dialects.values import dig
@@ -10,7 +9,7 @@ from spanledger.features.imports.exported import ExportedSpan, Record, lone_span
 from spanledger.features.imports.options import BatchObject, ReadingOptions
 from spanledger.model.imported import BATCH, BATCH_SUM
 from spanledger.protocol import keys
-from spanledger.usage.counts import Usage
+from spanledger.usage.counts import Usage, added
 from spanledger.usage.replies import ReplyReader
 
 _DAY_NS = 86400 * 10**9
@@ -39,20 +38,22 @@ class ResultsSum:
     """This adds up one file's results, so that counting can know a gateway's sum of the same batch."""
 
     def __init__(self) -> None:
-        self._input = self._output = 0
-        self._first: ExportedSpan | None = None
+        self._usage = Usage()
+        self._times_ns: dict[str, int] = {}  # by trace id, so that a repeated line is added once
+        self._models: set[str | None] = set()
 
     def add(self, span: ExportedSpan, usage: Usage) -> None:
-        self._input += usage.input_tokens or 0
-        self._output += usage.output_tokens or 0
-        self._first = min(span, self._first or span, key=attrgetter("trace_id"))  # whatever the order of the lines
+        if span.trace_id not in self._times_ns:
+            self._times_ns[span.trace_id] = span.start_ns
+            self._usage = added(self._usage, usage)
+            self._models.add(span.attributes["gen_ai.response.model"])
 
     def spans(self, options: ReadingOptions) -> Iterator[ExportedSpan]:
-        if (first := self._first) is not None:
-            named = {key: first.attributes[key] for key in ("gen_ai.provider.name", "gen_ai.response.model")}
-            counts = usage_attributes(Usage(self._input, self._output))
+        if times := self._times_ns:
+            counts = usage_attributes(self._usage)
+            model = {"gen_ai.response.model": min(self._models, key=str) if len(self._models) == 1 else None}
             options.sums += 1
-            yield lone_span(BATCH_SUM, (first.trace_id, counts), first.start_ns, first.start_ns, named | counts)
+            yield lone_span(BATCH_SUM, (min(times), counts), min(times.values()), max(times.values()), model | counts)
 
 
 def result_spans(record: Record, path: Path, options: ReadingOptions, total: ResultsSum) -> Iterator[ExportedSpan]:
