@@ -25,9 +25,7 @@ _SETTLEMENTS_IN_A_ROW = 6  # then other writers get their turn
 _RETRY_SECONDS = 1
 _IDLE_SECONDS = 1
 _POLL_SECONDS = 0.02
-_UPKEEP_SECONDS = 1
-_STARVED_SECONDS = 10
-_UPKEEP_RETRY_SECONDS = 60
+_HEAVY_SHARE = 6  # the load is heavy when a sixth of a full settlement is waiting
 
 
 class Settler:
@@ -37,7 +35,6 @@ class Settler:
     def __init__(self, store: Store, prices: PriceFile, workers: Workers, upkeep: Upkeep | None = None) -> None:
         self._store, self._prices, self._workers, self._upkeep = store, prices, workers, upkeep
         self._long_traces = LongTraces(store)
-        self._kept_up_at = time.monotonic()
         self.writing = threading.RLock()  # held by whoever changes a table
         self.fault: str | None = None
         self._changed = threading.Condition()
@@ -105,7 +102,7 @@ class Settler:
     def _run(self) -> None:
         while True:
             with self._changed:
-                idle_seconds = _POLL_SECONDS if self._is_upkeep_due() else _IDLE_SECONDS
+                idle_seconds = _POLL_SECONDS if self._upkeep and self._upkeep.is_due else _IDLE_SECONDS
                 has_work = self._changed.wait_for(lambda: self.backlog > 0 or self._stopping, idle_seconds)
                 if has_work:
                     self._changed.wait_for(self._is_urgent, self._gather_seconds)
@@ -117,26 +114,12 @@ class Settler:
                 self._changed.notify_all()
                 if fault is not None:
                     self._changed.wait_for(lambda: self._stopping, _RETRY_SECONDS)
-            if fault is None:
-                self._keep_up()
+            if fault is None and self._upkeep:
+                self._upkeep.take_turn(self.writing, self._needs_the_time)
 
-    def _is_upkeep_due(self) -> bool:
-        return self._upkeep is not None and time.monotonic() >= self._kept_up_at and self._upkeep.has_work
-
-    def _keep_up(self) -> None:
-        """Do some steps of upkeep. They give way to urgent settling, unless that has left them no time for long."""
-        began = time.monotonic()
-        is_starved = began - self._kept_up_at > _STARVED_SECONDS
-        while self._upkeep and self._is_upkeep_due() and not self._stopping:
-            if time.monotonic() - began > _UPKEEP_SECONDS or (self.backlog and self._is_urgent() and not is_starved):
-                return
-            try:
-                with self.writing:
-                    self._upkeep.step()
-                self._kept_up_at = time.monotonic()
-            except Exception as error:
-                log.warning("Reports may be slow, since the ledger could not be summarised: %s", error)
-                self._kept_up_at = time.monotonic() + _UPKEEP_RETRY_SECONDS
+    def _needs_the_time(self) -> bool:
+        is_heavy = self.backlog * _HEAVY_SHARE >= self.spans_at_once
+        return self._stopping or is_heavy or bool(self.backlog and self._waiting)
 
     def _is_urgent(self) -> bool:
         return self._stopping or self._waiting > 0 or self.backlog >= self.spans_at_once

@@ -6,6 +6,8 @@ Both only save reading. So a step can be put off or interrupted, and the ledger 
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import tzinfo
 
 from spanledger.store import index_blocks
@@ -18,17 +20,19 @@ log = logging.getLogger(__name__)
 LEAST_ENTRIES = 50_000  # fewer are scanned in a few milliseconds
 QUIET_SECONDS = 3.0  # a trace that changed more recently will probably change again
 _CURRENT_MINUTES = 10  # runs that began so recently may still be open
+_TURN_SECONDS, _STARVED_SECONDS, _RETRY_SECONDS = 1, 10, 60
 _PROGRESS_SECONDS, _LONG_WORK_ENTRIES = 5, 2_000_000
 
 
 class Upkeep:
-    """Its caller must hold the settler's lock."""
+    """A step must be taken under the settler's lock."""
 
     def __init__(self, database: Database, zone: tzinfo) -> None:
         self._database, self._zone = database, zone
         self._recent: deque[tuple[float, int]] = deque()  # when each recent settlement was posted, and its first batch
         self._due: list[Stretch] = []
-        self._plan_at = self._reported_at = 0.0
+        self._plan_at = self._reported_at = self._retry_at = 0.0
+        self._put_off_at: float | None = None
         self._is_stale = self._may_lack_block = True
 
     def note_change(self) -> None:
@@ -41,6 +45,26 @@ class Upkeep:
     @property
     def has_work(self) -> bool:
         return bool(self._due) or self._may_lack_block or (self._is_stale and time.monotonic() >= self._plan_at)
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._retry_at and self.has_work
+
+    def take_turn(self, lock: AbstractContextManager[object], should_give_way: Callable[[], bool]) -> None:
+        """Take steps for about a second. They give way to settling, unless they have done so for long."""
+        began = time.monotonic()
+        is_starved = began - (self._put_off_at or began) > _STARVED_SECONDS
+        while self.is_due and time.monotonic() - began < _TURN_SECONDS:
+            if should_give_way() and not is_starved:
+                self._put_off_at = self._put_off_at or began
+                return
+            self._put_off_at = None
+            try:
+                with lock:
+                    self.step()
+            except Exception as error:
+                log.warning("Reports may be slow, since the ledger could not be summarised: %s", error)
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     def finish(self) -> None:
         """Do all that is due, without waiting for recent traces to fall quiet."""
