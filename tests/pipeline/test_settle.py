@@ -28,6 +28,21 @@ def test_a_reply_that_is_repeated_without_end_is_one_call_and_recounts_only_the_
     assert restated == [0, 100, 100]
 
 
+def test_a_late_span_beside_a_current_one_has_only_their_own_days_read(books, monkeypatch):
+    periods = []
+
+    def post(store, settlement):
+        periods.append([(until - since) / 10**6 for since, until in settlement.restated_periods_us])
+        settle.post(store, settlement)
+
+    monkeypatch.setattr(settler, "post", post)
+    runs = [agent(trace=1 + days, after=-days * 86400) for days in (0, 30, 60)]
+    send(books, *(chat(parent=run, after=-days * 86400) for run, days in zip(runs, (0, 30, 60), strict=True)))
+    send(books, runs[0], runs[2])
+    assert (len(periods[1]), max(periods[1]) < 1) == (2, True)
+    assert (report(books).total.calls, report(books).total.unattributed_calls) == (3, 1)
+
+
 @pytest.mark.one_store
 def test_large_spans_are_settled_fewer_at_a_time(books, monkeypatch):
     monkeypatch.setattr(journal, "_MOST_UNPACKED_BYTES", 100_000)

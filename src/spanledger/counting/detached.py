@@ -31,12 +31,12 @@ def standings_in(trace: Trace) -> dict[int, Standing]:
             calls.append(span)
             if not span.usage.output_tokens or span.origin.source == "batch":
                 continue  # an agent's sum has no embeddings or batches
-            if may_be_gateway(span):
-                standings[span.span_id] = Standing.AT_GATEWAY
-            elif span.origin.coding_tool == "claude-code":  # its own agent spans may lie between it and the SDK's
+            if span.origin.coding_tool == "claude-code":  # its own agent spans may lie between it and the SDK's
                 standings[span.span_id] = Standing.LOOSE
             elif (above := trace.get(span.parent_id)) is not None and above.role == "agent":
                 continue  # the usual case
+            elif may_be_gateway(span):
+                standings[span.span_id] = Standing.AT_GATEWAY
             elif _is_loose(span, trace, is_loose):
                 is_exported = span.origin.emitter in SOURCE_OF_EXPORT
                 standings[span.span_id] = Standing.EXPORTED if is_exported else Standing.LOOSE

@@ -179,7 +179,8 @@ def _outcome_key(outcome: tuple[int, int] | str) -> int:
 
 
 def response_key_of(response_id: str) -> int:
-    return digest(response_id.encode()) >> 24
+    """With 40 bits, nearly every settlement of a large ledger would match some old trace by chance."""
+    return digest(response_id.encode()) >> 16
 
 
 def service_key_of(service: str | None) -> int:

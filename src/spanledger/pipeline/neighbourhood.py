@@ -9,6 +9,8 @@ from spanledger.model.span import Link, Span
 from spanledger.store import index
 from spanledger.store.batches import Piece, spans_in
 from spanledger.store.database import Transaction
+from spanledger.store.query import DAY_US
+from spanledger.store.ranges import Range, clustered
 from spanledger.store.store import Store
 
 TracesById = dict[str, dict[int, Span]]
@@ -19,7 +21,7 @@ _MOST_STEPS = 4
 
 
 class Neighbourhood:
-    """Stored traces, still encoded, with their links and the range of their spans' starts."""
+    """Stored traces, still encoded, with their links and the times at which their spans start."""
 
     def __init__(self) -> None:
         self.pieces: dict[str, list[Piece]] = {}
@@ -27,17 +29,16 @@ class Neighbourhood:
         # The traces at which the search stopped early. Their own neighbours are not loaded, so they help to count the
         # others, but their entries must not be replaced.
         self.frontier: set[str] = set()
-        self._starts_ns: list[int] = []
+        self._starts_us: list[Range] = []
 
-    @property
-    def times_us(self) -> tuple[int, int]:
-        return min(self._starts_ns, default=0) // 1000, max(self._starts_ns, default=0) // 1000
+    def periods_us(self) -> list[Range]:
+        """Return the periods that hold these traces' entries. An entry may have the time of a twin in another trace."""
+        return clustered(self._starts_us, DAY_US)
 
     def add(self, trace_id: str, pieces: list[Piece], trace: Trace) -> None:
         self.pieces[trace_id] = pieces
         self.links += links_of(trace)
-        starts = [span.start_ns for span in trace.values()]
-        self._starts_ns += min(starts), max(starts)
+        self._starts_us.append(start_times_us(trace.values()))
 
     def load_linked(
         self,
@@ -85,6 +86,6 @@ def spans_of(traces: TracesById) -> list[Span]:
     return [span for trace in traces.values() for span in trace.values()]
 
 
-def start_times_us(spans: Iterable[Span]) -> tuple[int, int]:
+def start_times_us(spans: Iterable[Span]) -> Range:
     starts = [span.start_ns for span in spans]
-    return min(starts) // 1000, max(starts) // 1000
+    return min(starts) // 1000, max(starts) // 1000 + 1

@@ -37,6 +37,7 @@ from spanledger.store.entry_writer import (
     insert_entries,
 )
 from spanledger.store.index import Pin
+from spanledger.store.ranges import Range
 from spanledger.store.rates import save_rates
 from spanledger.store.spool import Spool, encode_rows, write_part
 from spanledger.store.store import Store
@@ -55,7 +56,7 @@ class BatchSettlement(Struct):
     calls: Spool
     others: Spool
     restated: set[str]  # the traces whose stored entries these replace
-    restated_times_us: tuple[int, int]
+    restated_periods_us: list[Range]
     replaced: list[list[Entry]] = []  # for each long trace, the only entries that these replace
     cards: dict[str, bytes] = {}  # as JSON
     sealed: dict[str, set[int]] = {}  # by trace, the expired spans, whose entries must be kept
@@ -104,12 +105,13 @@ def count_batches(
         changes = Changes(store, transaction, batches, long_traces)
     stored_traces = changes.stored_traces
     while True:
+        periods_us = stored_traces.periods_us()
         with ExitStack() as on_failure:
             calls, others = (on_failure.enter_context(store.database.spool()) for _ in range(2))
             restated = stored_traces.pieces.keys() - stored_traces.frontier
-            settlement = BatchSettlement(batches[-1][0], calls, others, restated, stored_traces.times_us)
+            settlement = BatchSettlement(batches[-1][0], calls, others, restated, periods_us)
             with store.database.transaction() as transaction:
-                rates = StoredRates.read(transaction, restated, stored_traces.times_us)
+                rates = StoredRates.read(transaction, restated, periods_us)
                 _book_additions(transaction, changes, book, settlement, store.subscriptions)
             helpers = workers if workers and workers.have_room else None
             tasks, pins = _tasks(changes, rates, settlement, store.subscriptions, apart=bool(helpers)), set[Pin]()
@@ -222,7 +224,7 @@ def _book_additions(
     written, differences = _Written(subscriptions), [each.difference for each in changes.additions.values()]
     settlement.replaced = [each.removed for each in differences if each.removed]
     removed = [entry for entries in settlement.replaced for entry in entries]
-    rates = StoredRates.read(transaction, {entry.trace_id for entry in removed}, _times_of(removed))
+    rates = StoredRates.read(transaction, {entry.trace_id for entry in removed}, [_times_of(removed)])
     for _, added, counting in differences:
         entries = list(map(copy, added))  # the settlement may be counted again
         written.result.cards |= rates.price(entries, counting, book)
@@ -230,8 +232,9 @@ def _book_additions(
     settlement.add(written.save((settlement.calls.new_part(), settlement.others.new_part())))
 
 
-def _times_of(entries: Sequence[Entry]) -> tuple[int, int]:
-    return min((entry.time_us for entry in entries), default=0), max((entry.time_us for entry in entries), default=0)
+def _times_of(entries: Sequence[Entry]) -> Range:
+    times = [entry.time_us for entry in entries] or [0]
+    return min(times), max(times) + 1
 
 
 def post(store: Store, settlement: BatchSettlement) -> None:
@@ -241,11 +244,12 @@ def post(store: Store, settlement: BatchSettlement) -> None:
 
 
 def write_settlement(transaction: Transaction, settlement: BatchSettlement) -> None:
-    times, sealed = settlement.restated_times_us, settlement.sealed
-    if whole := settlement.restated - sealed.keys():
-        delete_entries(transaction, whole, times, except_spans=())
-    for trace_id in settlement.restated & sealed.keys():
-        delete_entries(transaction, [trace_id], times, except_spans=sealed[trace_id])
+    sealed = settlement.sealed
+    for times_us in settlement.restated_periods_us:
+        if whole := settlement.restated - sealed.keys():
+            delete_entries(transaction, whole, times_us, except_spans=())
+        for trace_id in settlement.restated & sealed.keys():
+            delete_entries(transaction, [trace_id], times_us, except_spans=sealed[trace_id])
     for entries in settlement.replaced:
         delete_entries_of_spans(transaction, entries[0].trace_id, _times_of(entries), {e.span_id for e in entries})
     for spool in settlement.calls, settlement.others:

@@ -10,6 +10,7 @@ from spanledger.counting.pricing import price_entries
 from spanledger.model.entry import CALL_KINDS, Entry
 from spanledger.prices import PriceBook, RateCard
 from spanledger.store.database import Transaction
+from spanledger.store.ranges import Range
 from spanledger.store.rates import BookedRate, booked_in_traces, read_rates
 
 _SpanKey = tuple[str, int]  # a trace id and a span id
@@ -32,8 +33,8 @@ class StoredRates:
         self._booked, self._cards = booked, cards
 
     @classmethod
-    def read(cls, transaction: Transaction, traces: Collection[str], times_us: tuple[int, int]) -> "StoredRates":
-        booked = booked_in_traces(transaction, traces, times_us)
+    def read(cls, transaction: Transaction, traces: Collection[str], periods_us: list[Range]) -> "StoredRates":
+        booked = booked_in_traces(transaction, traces, periods_us)
         ids = {rate.rate_id for rates in booked.values() for rate in rates.values() if rate.rate_id}
         stored = read_rates(transaction, ids) if ids else {}
         return cls(booked, {id: json.decode(card, type=RateCard) for id, card in stored.items()})

@@ -20,8 +20,8 @@ from spanledger.prices import PriceBook
 from spanledger.store import index
 from spanledger.store.batches import DamagedBatchError, Traces, by_trace, pack, unpack
 from spanledger.store.database import QueryMemoryError
-from spanledger.store.entries import ALL_TIME_US
 from spanledger.store.entry_writer import delete_entries
+from spanledger.store.ranges import WHOLE
 from spanledger.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -206,7 +206,7 @@ def rebook(store: Store, traces: Mapping[str, Collection[Span]], more: Sequence[
     }
     with store.database.transaction() as transaction:
         if unsealed := [trace_id for trace_id in traces if not sealed[trace_id]]:
-            delete_entries(transaction, unsealed, ALL_TIME_US, except_spans=())
+            delete_entries(transaction, unsealed, WHOLE, except_spans=())
         for trace_id in traces.keys() - unsealed:
-            delete_entries(transaction, [trace_id], ALL_TIME_US, except_spans=sealed[trace_id])
+            delete_entries(transaction, [trace_id], WHOLE, except_spans=sealed[trace_id])
         index.drop_traces(transaction, traces)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from spanledger.errors import BadInputError, TooLargeError, UnavailableError
 
@@ -43,7 +43,7 @@ class Body:
     """The start of a body is held in memory, and the rest is streamed as it arrives."""
 
     def __init__(self, bodies: Bodies, request: Request, limit: int) -> None:
-        self._bodies, self._chunks, self._limit = bodies, request.stream(), limit
+        self._bodies, self._receive, self._limit = bodies, request.receive, limit
         self._declared_size, self._size = int(request.headers.get("content-length", 0)), 0
         self._loop, self._seconds_left = asyncio.get_running_loop(), float(_SECONDS_TO_SEND)
         self.start = b""
@@ -53,8 +53,8 @@ class Body:
         """Read until the body ends or passes `size`. If this raises, `start` has what had arrived."""
         chunks = []
         try:
-            while self._size <= size and (chunk := await self._next_chunk()):
-                chunks.append(chunk)
+            while self._size <= size and not self.has_ended:
+                chunks.append(chunk := await self._next_chunk())
                 self._bodies.held += len(chunk)
                 if self._bodies.held > _MOST_BYTES_HELD and self._size > _ALWAYS_READ_BYTES:
                     raise UnavailableError("too many large requests at once")
@@ -63,8 +63,9 @@ class Body:
 
     def rest(self) -> Iterator[bytes]:
         """Yield the remaining chunks. Call this from a worker thread, never from the event loop."""
-        while chunk := asyncio.run_coroutine_threadsafe(self._next_chunk(), self._loop).result():
-            yield chunk
+        while not self.has_ended:
+            if chunk := asyncio.run_coroutine_threadsafe(self._next_chunk(), self._loop).result():
+                yield chunk
 
     async def _next_chunk(self) -> bytes:
         """Read one chunk. Only the time spent waiting for the sender counts toward the timeout."""
@@ -72,15 +73,16 @@ class Body:
         began = self._loop.time()
         try:
             async with asyncio.timeout(self._seconds_left):
-                chunk = await anext(self._chunks, b"")
+                message = await self._receive()
         except TimeoutError as error:
             raise UnavailableError(f"the request took more than {_SECONDS_TO_SEND} seconds to arrive") from error
-        except ClientDisconnect as error:
-            raise CutShortError from error
+        if message["type"] != "http.request":
+            raise CutShortError
+        chunk: bytes = message.get("body", b"")
         self._seconds_left -= self._loop.time() - began
         self._size += len(chunk)
         self._check_size(self._size)
-        self.has_ended = not chunk
+        self.has_ended = not message.get("more_body")
         return chunk
 
     def _check_size(self, size: int) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from spanledger.model.entry import Entry
 from spanledger.protocol.context import Context
 from spanledger.store.database import MONEY, Parameters, Transaction
+from spanledger.store.ranges import Range
 from spanledger.usage.counts import Usage
 
 _CONTEXT = dict.fromkeys(Context.__struct_fields__, "VARCHAR") | {
@@ -29,7 +30,7 @@ JSON_TYPES = (
 FLAT_FIELDS = [name for name in Entry.__struct_fields__ if name not in NESTED_FIELDS]
 COLUMN_TYPES = {name: JSON_TYPES[name] for name in FLAT_FIELDS} | _CONTEXT | _USAGE
 
-ALL_TIME_US = (0, 1 << 62)
+IN_PERIOD = "time_us >= $since AND time_us < $until"
 TRACE_HEX = "replace(trace_id::VARCHAR, '-', '')"
 _SELECTED = ", ".join(TRACE_HEX if name == "trace_id" else f'"{name}"' for name in (*FLAT_FIELDS, *_CONTEXT, *_USAGE))
 
@@ -42,11 +43,11 @@ def read_entries(transaction: Transaction, condition: str, parameters: Parameter
         yield [_entry(row) for row in rows]
 
 
-def entries_of_traces(transaction: Transaction, traces: Iterable[str], times_us: tuple[int, int]) -> list[Entry]:
+def entries_of_traces(transaction: Transaction, traces: Iterable[str], times_us: Range) -> list[Entry]:
     pieces = read_entries(
         transaction,
-        f"time_us BETWEEN $first AND $last AND trace_id IN {TRACE_LIST}",
-        {"first": times_us[0], "last": times_us[1], "traces": ",".join(traces)},
+        f"{IN_PERIOD} AND trace_id IN {TRACE_LIST}",
+        {"since": times_us[0], "until": times_us[1], "traces": ",".join(traces)},
     )
     return [entry for piece in pieces for entry in piece]
 

@@ -13,9 +13,9 @@ from spanledger.model.selection import Selection
 from spanledger.protocol.keys import FORGOTTEN, LABEL_PREFIX
 from spanledger.store.database import Database, Parameters, Transaction, quote
 from spanledger.store.entries import (
-    ALL_TIME_US,
     FLAG_FIELDS,
     FLAT_FIELDS,
+    IN_PERIOD,
     JSON_TYPES,
     NESTED_FIELDS,
     TRACE_HEX,
@@ -23,7 +23,7 @@ from spanledger.store.entries import (
 )
 from spanledger.store.files import identifier
 from spanledger.store.query import column, listed, stored_column
-from spanledger.store.ranges import Range, merged
+from spanledger.store.ranges import WHOLE, Range, merged
 from spanledger.store.rates import priced_by
 from spanledger.store.spool import Spool
 from spanledger.store.summaries import MINUTE_US, SUMMARY_TABLES, segments_during, summarised_batch
@@ -42,7 +42,7 @@ def insert_entries(transaction: Transaction, entries: Sequence[Entry] | Spool, b
         return
     if batch is None:
         assert not isinstance(entries, Spool)
-        drop_segments_with(transaction, {entry.time_us // MINUTE_US for entry in entries})
+        _drop_segments_with(transaction, {entry.time_us // MINUTE_US for entry in entries})
     columns = _INSERTED | ({"batch": str(batch or 0)} if transaction.has_summaries else {})
     with transaction.rows(entries, JSON_TYPES) as table:
         transaction.run(f"INSERT INTO entries ({', '.join(columns)}) SELECT {', '.join(columns.values())} FROM {table}")
@@ -54,7 +54,13 @@ def drop_segments(transaction: Transaction, dropped: Sequence[Range]) -> None:
         transaction.run(f"DELETE FROM {table} WHERE {chosen}")
 
 
-def drop_segments_with(transaction: Transaction, minutes: Collection[int]) -> None:
+def drop_segments_of(transaction: Transaction, condition: str, parameters: Parameters = ()) -> None:
+    """Drop the segments in whose time an entry meets the condition."""
+    rows = transaction.run(f"SELECT DISTINCT time_us // {MINUTE_US} FROM entries WHERE {condition}", parameters)
+    _drop_segments_with(transaction, [minute for (minute,) in rows])
+
+
+def _drop_segments_with(transaction: Transaction, minutes: Collection[int]) -> None:
     times = sorted(minute * MINUTE_US for minute in minutes)
     near = segments_during(transaction, times[0], times[-1]) if times else []
     touched = [(since, until) for since, until in near if bisect_left(times, since) < bisect_left(times, until)]
@@ -66,37 +72,31 @@ def _change(
     statement: str,
     condition: str,
     parameters: Parameters = (),
-    times_us: tuple[int, int] = ALL_TIME_US,
+    times_us: Range = WHOLE,
 ) -> None:
     """Update or delete the entries that meet a condition. `times_us` bounds their times."""
     if segments_during(transaction, *times_us):
-        summarised = f"entries WHERE batch <= {summarised_batch(transaction)} AND {condition}"
-        rows = transaction.run(f"SELECT DISTINCT time_us // {MINUTE_US} FROM {summarised}", parameters)
-        drop_segments_with(transaction, [minute for (minute,) in rows])
+        drop_segments_of(transaction, f"batch <= {summarised_batch(transaction)} AND {condition}", parameters)
     transaction.run(f"{statement} WHERE {condition}", parameters)
 
 
 def delete_entries(
-    transaction: Transaction, traces: Iterable[str], times_us: tuple[int, int], except_spans: Iterable[int]
+    transaction: Transaction, traces: Iterable[str], times_us: Range, except_spans: Iterable[int]
 ) -> None:
     """Delete the entries of these traces. `times_us` bounds their times, so that only a few row groups are read."""
     _delete(transaction, traces, times_us, "NOT IN", (0, *except_spans))
 
 
-def delete_entries_of_spans(
-    transaction: Transaction, trace_id: str, times_us: tuple[int, int], spans: Iterable[int]
-) -> None:
+def delete_entries_of_spans(transaction: Transaction, trace_id: str, times_us: Range, spans: Iterable[int]) -> None:
     _delete(transaction, [trace_id], times_us, "IN", spans)
 
 
-def _delete(
-    transaction: Transaction, traces: Iterable[str], times_us: tuple[int, int], test: str, spans: Iterable[int]
-) -> None:
-    condition = f"""time_us BETWEEN $first AND $last AND trace_id IN {TRACE_LIST}
+def _delete(transaction: Transaction, traces: Iterable[str], times_us: Range, test: str, spans: Iterable[int]) -> None:
+    condition = f"""{IN_PERIOD} AND trace_id IN {TRACE_LIST}
         AND span_id {test} (SELECT unnest(string_split($spans, ','))::UBIGINT)"""
     lists = {"traces": ",".join(traces), "spans": ",".join(map(str, spans))}
     _change(
-        transaction, "DELETE FROM entries", condition, {"first": times_us[0], "last": times_us[1], **lists}, times_us
+        transaction, "DELETE FROM entries", condition, {"since": times_us[0], "until": times_us[1], **lists}, times_us
     )
 
 

@@ -23,6 +23,7 @@ from spanledger.model.span import (
 from spanledger.store.database import Parameters, Transaction
 from spanledger.store.entries import TRACE_HEX, TRACE_LIST
 from spanledger.store.index_blocks import links_during, links_near, places_near
+from spanledger.store.ranges import clustered
 
 PLACE_TYPES = {"trace_id": "UUID", "batch": "BIGINT"}
 LINK_TYPES = {
@@ -40,17 +41,15 @@ LINK_TYPES = {
 _PROBE_TYPES = LINK_TYPES | {"former_key": "BIGINT"}
 
 MOST_WITH_ONE_KEY = 100
+_SLOT_MS, _NEAR_MS = 10_000, 3_600_000
 _BY_TIME, _BY_RESPONSE, _HOT_KEY = range(3)
 
 _OVERLAP = "near.start_ms <= probe.start_ms + probe.length_ms AND probe.start_ms <= near.start_ms + near.length_ms"
 _OF_OTHER_EMITTER = f"near.emitter_key != probe.emitter_key AND {_OVERLAP}"
 _RESPONSE_KEYS = "(SELECT response_key FROM {probe} UNION ALL SELECT former_key FROM {probe})"
-_IN_TIMES = "start_ms <= $last AND start_ms + length_ms >= $first"
-_PROBE_AND_NEAR = f"""
-WITH probe AS MATERIALIZED (SELECT * FROM {{probe}}),
-near AS MATERIALIZED (
-    SELECT * FROM {{during}} WHERE {_IN_TIMES} AND (emitter_key != $only_emitter OR service_key != $only_service)
-)"""
+_PROBE_AND_NEAR = """
+WITH probe AS MATERIALIZED (SELECT * FROM {probe}),
+near AS MATERIALIZED (SELECT * FROM {during} WHERE emitter_key != $only_emitter OR service_key != $only_service)"""
 _OF_GATEWAY = f"standing = {Standing.AT_GATEWAY}"
 _NEAR_END, _PROBE_END = (  # as Link.call_end_ms
     f"({side}.start_ms + {side}.length_ms - CASE WHEN {side}.{_OF_GATEWAY} THEN {WORST_SKEW_MS} ELSE 0 END)"
@@ -71,7 +70,7 @@ _SKEW = f"""CASE {{call}}.standing WHEN {Standing.AT_GATEWAY} THEN {CLOCK_SKEW_M
     WHEN {Standing.EXPORTED} THEN {{call}}.length_ms // 2 ELSE 0 END"""
 # A lone roll-up and a loose call of its time. `{rollup}` and `{call}` are `near` and `probe`, in either order.
 _LONE_AND_LOOSE = f"""
-(SELECT * FROM {{during}} WHERE standing IS NOT NULL AND {_IN_TIMES}) AS near, {{probe}} AS probe
+(SELECT * FROM {{during}} WHERE standing IS NOT NULL) AS near, {{probe}} AS probe
 WHERE {{rollup}}.standing = {Standing.LONE_ROLLUP} AND {{call}}.standing > {Standing.LONE_ROLLUP}
     AND ({{call}}.standing > {Standing.LOOSE} OR near.service_key = probe.service_key)
     AND {_MIDDLE} + {_SKEW} >= {{rollup}}.start_ms
@@ -235,16 +234,16 @@ def _with_responses(transaction: Transaction, links: Sequence[Link]) -> str:
     return links_near(transaction, keys)
 
 
-def _times(links: Sequence[Link]) -> dict[str, int]:
-    return {
-        "first": min([link.start_ms for link in links]),
-        "last": max([link.start_ms + link.length_ms for link in links]),
-    }
+def _during(transaction: Transaction, links: Sequence[Link]) -> tuple[str, dict[str, int]]:
+    """Return the stored links of about the same times. Rounding these leaves few to sort."""
+    slots = {(link.start_ms // _SLOT_MS, (link.start_ms + link.length_ms) // _SLOT_MS + 1) for link in links}
+    periods = clustered(((first * _SLOT_MS, last * _SLOT_MS) for first, last in slots), _NEAR_MS)
+    return links_during(transaction, periods)
 
 
-def _bounds(links: Sequence[Link]) -> dict[str, int]:
+def _senders(links: Sequence[Link]) -> dict[str, int]:
     emitters, services = emitters_of(links), {link.service_key for link in links if link.service_key is not None}
-    return _times(links) | {
+    return {
         "only_emitter": emitters.pop() if len(emitters) == 1 else -1,
         "only_service": services.pop() if len(services) == 1 else -1,
     }
@@ -281,10 +280,9 @@ def linked_traces(
     """
     if not links:
         return set()
-    bounds, keyed = _bounds(links), _with_responses(transaction, links)
-    during = links_during(transaction, bounds["first"], bounds["last"])
+    keyed, (during, times) = _with_responses(transaction, links), _during(transaction, links)
     with transaction.rows(links, _PROBE_TYPES) as table:
-        rows = transaction.run(_LINKED_TRACES.format(probe=table, keyed=keyed, during=during), bounds)
+        rows = transaction.run(_LINKED_TRACES.format(probe=table, keyed=keyed, during=during), times | _senders(links))
         if any(way == _HOT_KEY for _, way in rows):
             last = transaction.settled_batch() if last_batch is None else last_batch
             rows = [row for row in rows if row[1] == _BY_TIME]
@@ -304,10 +302,9 @@ def _by_standing(transaction: Transaction, links: Sequence[Link], side: str, *, 
     for probe, sides in (rollups, {"rollup": "probe", "call": "near"}), (calls, {"rollup": "near", "call": "probe"}):
         if not probe:
             continue
-        times = _times(probe)
-        during = links_during(transaction, times["first"], times["last"])
+        during, times = _during(transaction, probe)
         wanted = f"standing {'>' if probe is rollups else '='} {Standing.LONE_ROLLUP}"
-        if not transaction.run(f"SELECT 1 FROM {during} WHERE {wanted} AND {_IN_TIMES} LIMIT 1", times):
+        if not transaction.run(f"SELECT 1 FROM {during} WHERE {wanted} LIMIT 1", times):
             continue
         with transaction.rows(probe, LINK_TYPES) as table:
             pairs = _LONE_AND_LOOSE.format(during=during, probe=table, **sides)
@@ -322,9 +319,8 @@ def linked_to_others(transaction: Transaction, links: Sequence[Link]) -> set[str
     """Return the traces of those of these links that match a stored link of another trace."""
     if not links:
         return set()
-    bounds, keyed = _bounds(links), _with_responses(transaction, links)
-    during = links_during(transaction, bounds["first"], bounds["last"])
+    keyed, (during, times) = _with_responses(transaction, links), _during(transaction, links)
     with transaction.rows(links, _PROBE_TYPES) as table:
         query = _LINKED_TO_OTHERS.format(probe=table, keyed=keyed, during=during)
-        rows = transaction.run(query, bounds)
+        rows = transaction.run(query, times | _senders(links))
     return {trace_id for (trace_id,) in rows + _by_standing(transaction, links, "own", to_rollups=True)}

@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest as digest
 from spanledger.store.database import Transaction, once_per_snapshot
 from spanledger.store.entries import TRACE_HEX
 from spanledger.store.key_files import KeyFiles
-from spanledger.store.ranges import FIRST, LAST, widened, within
+from spanledger.store.ranges import FIRST, LAST, Range, widened, within
 
 BLOCK_ROWS = 400_000  # some 700,000 spans, and 2 ms to read
 _MOST_SCANS = 6
@@ -32,6 +32,11 @@ def _blocks(transaction: Transaction) -> list[_Block]:
     return list(map(_Block._make, transaction.run("FROM index_blocks ORDER BY until_batch")))
 
 
+@once_per_snapshot
+def _has_links_of_format_7(transaction: Transaction) -> bool:
+    return bool(transaction.run("SELECT 1 FROM links WHERE batch < 0 LIMIT 1"))
+
+
 def _key_of_trace(trace_id: str) -> int:
     return digest(trace_id.encode()) >> 24
 
@@ -49,18 +54,25 @@ def links_near(transaction: Transaction, keys: Callable[[bool], Collection[int]]
     return _with_keys(transaction, "links", keys)
 
 
-def links_during(transaction: Transaction, first_ms: int, last_ms: int) -> str:
-    """Return a part of `links` that has all the rows which can match by time in this period."""
+def links_during(transaction: Transaction, periods_ms: Sequence[Range]) -> tuple[str, dict[str, int]]:
+    """Return the rows of `links` that can match by time in these periods, with the parameters that the SQL needs."""
     blocks = _blocks(transaction)
-    times = [(number, block.first_ms, block.last_ms) for number, block in enumerate(blocks)]
-    overlapping = {n for n, first, last in times if first is not None and first <= last_ms and first_ms <= (last or 0)}
-    return _part("links", blocks, overlapping)
+    overlapping = {
+        number
+        for number, (_, first, last, _) in enumerate(blocks)
+        if first is not None and any(first < until and since <= (last or 0) for since, until in periods_ms)
+    }
+    tests, bounds = [], dict[str, int]()
+    for number, (since, until) in enumerate(periods_ms):
+        tests.append(f"start_ms < $until{number} AND start_ms + length_ms >= $since{number}")
+        bounds |= {f"since{number}": since, f"until{number}": until}
+    return f"(SELECT * FROM {_part('links', blocks, overlapping)} WHERE {' OR '.join(tests)})", bounds
 
 
 def _with_keys(transaction: Transaction, table: str, keys: Callable[[bool], Collection[int]]) -> str:
     if not (blocks := _blocks(transaction)) or transaction.key_files is None:
         return table
-    has_former = bool(transaction.run("SELECT 1 FROM links WHERE batch < 0 LIMIT 1")) if table == "links" else False
+    has_former = table == "links" and _has_links_of_format_7(transaction)
     found, unread = transaction.key_files.blocks_with({block.file for block in blocks}, keys(has_former))
     return _part(table, blocks, found | {number for number, block in enumerate(blocks) if block.file in unread})
 

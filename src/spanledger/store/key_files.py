@@ -1,4 +1,4 @@
-"""Files of sorted 64-bit numbers. Each number is a 40-bit key, followed by the number of a block that has that key.
+"""Files of sorted 64-bit numbers. Each number is a key's last 40 bits, and then the number of a block that has it.
 
 A file is named after its checksum and is never changed. One that is missing or damaged is only not used.
 """

@@ -8,6 +8,8 @@ Range = tuple[int, int]  # a start and an exclusive end
 FIRST, LAST = -(1 << 62), 1 << 62
 WHOLE: Range = FIRST, LAST
 
+_MOST_CLUSTERS = 6
+
 
 def within(table: str, column: str, ranges: Iterable[Range], columns: str = "*") -> str:
     """Return a table of the rows in these ranges. Each is a scan of its own, since an OR would read every row."""
@@ -27,9 +29,20 @@ def between(ranges: Sequence[Range], whole: Range = WHOLE) -> list[Range]:
     return [(start, end) for start, end in gaps if start < end]
 
 
-def merged(ranges: Iterable[Range]) -> list[Range]:
-    """Join the ranges that adjoin."""
-    return between(between(sorted(ranges)))
+def merged(ranges: Iterable[Range], near: int = 0) -> list[Range]:
+    """Join the ranges that overlap, adjoin, or are this near to each other."""
+    joined: list[Range] = []
+    for start, end in sorted(ranges):
+        if joined and start <= joined[-1][1] + near:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined
+
+
+def clustered(ranges: Iterable[Range], near: int) -> list[Range]:
+    """Return a few ranges that include all of these, so that one late span does not make a scan of all history."""
+    return widened(merged(ranges, near), _MOST_CLUSTERS)
 
 
 def widened(ranges: Sequence[Range], most: int) -> list[Range]:

@@ -10,8 +10,9 @@ from spanledger.model.entry import Entry
 from spanledger.model.selection import Selection
 from spanledger.protocol.context import Context
 from spanledger.store.database import Transaction
-from spanledger.store.entries import TRACE_HEX, TRACE_LIST, read_entries
+from spanledger.store.entries import IN_PERIOD, TRACE_HEX, TRACE_LIST, read_entries
 from spanledger.store.query import RATE_SLOT_US, where
+from spanledger.store.ranges import Range
 from spanledger.usage.counts import Usage
 
 _PRICED_BY = "provider, model, tier, region, router, tool, rate_id"
@@ -53,7 +54,7 @@ class BookedRate(NamedTuple):
 
 
 def booked_in_traces(
-    transaction: Transaction, traces: Collection[str], times_us: tuple[int, int]
+    transaction: Transaction, traces: Collection[str], periods_us: list[Range]
 ) -> dict[str, dict[int, BookedRate]]:
     """Return the rates at which the calls and tool uses of these traces were priced, by trace and span.
 
@@ -62,10 +63,15 @@ def booked_in_traces(
     if not traces:
         return {}
     query = f"""SELECT {TRACE_HEX}, span_id, {", ".join(BookedRate._fields)} FROM entries
-        WHERE time_us BETWEEN $first AND $last AND trace_id IN {TRACE_LIST}
+        WHERE {IN_PERIOD} AND trace_id IN {TRACE_LIST}
         AND (kind = 'tool' OR input_tokens IS NOT NULL OR output_tokens IS NOT NULL)
         AND (stated_as IS NULL OR rate_id IS NOT NULL)"""
-    rows = transaction.run(query, {"first": times_us[0], "last": times_us[1], "traces": ",".join(traces)})
+    ids = ",".join(traces)
+    rows = [
+        row
+        for since, until in periods_us
+        for row in transaction.run(query, {"since": since, "until": until, "traces": ids})
+    ]
     booked: dict[str, dict[int, BookedRate]] = {}
     shared = cache(BookedRate._make)  # the entries are many, and their rates few
     for row in rows:

@@ -10,7 +10,7 @@ from spanledger.model.dimensions import COLUMN_OF
 from spanledger.protocol.keys import LABEL_PREFIX
 from spanledger.protocol.time import from_us
 from spanledger.store.database import Transaction, quote
-from spanledger.store.entry_writer import drop_segments, drop_segments_with
+from spanledger.store.entry_writer import drop_segments, drop_segments_of
 from spanledger.store.files import identifier
 from spanledger.store.measures import FLAG_COLUMNS, FLAG_TESTS, SUMMED_COLUMNS, TESTED_NAMES
 from spanledger.store.query import column
@@ -53,18 +53,14 @@ def entries_due(transaction: Transaction, current: Collection[int], batch: int) 
     """Count the entries up to this batch that are in no summary, apart from those of the `current` minutes."""
     cover = covered_by(segments(transaction))
     old = f"time_us // {MINUTE_US} NOT BETWEEN {min(current)} AND {max(current)}"
-    return int(
-        transaction.run(f"SELECT count(*) FROM {unsummarised(transaction, cover)} WHERE batch <= {batch} AND {old}")[0][
-            0
-        ]
-    )
+    query = f"SELECT count(*) FROM {unsummarised(transaction, cover)} WHERE batch <= {batch} AND {old}"
+    return int(transaction.run(query)[0][0])
 
 
 def summarise_up_to(transaction: Transaction, batch: int) -> None:
     """Make the summaries stand for the entries up to this batch, by dropping the segments that lack any of those."""
     if batch > (last := summarised_batch(transaction)):
-        query = f"SELECT DISTINCT time_us // {MINUTE_US} FROM entries WHERE batch > {last} AND batch <= {batch}"
-        drop_segments_with(transaction, [minute for (minute,) in transaction.run(query)])
+        drop_segments_of(transaction, f"batch > {last} AND batch <= {batch}")
         transaction.run(f"UPDATE progress SET summarised_batch = {batch}")
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from spanledger.model.selection import Group, Selection
 from spanledger.store.database import Transaction
-from spanledger.store.query import grouping, has_more_groups, named, where
+from spanledger.store.query import grouping, has_more_groups, named, source, where
 from spanledger.store.task_summaries import TASK_FIGURES, VERDICT, summarised_tasks
 
 _BITS = 63
@@ -42,10 +42,14 @@ def count_tasks(transaction: Transaction, selection: Selection, by: Sequence[str
     if not by:
         [figures] = transaction.run(f"SELECT {TASK_FIGURES} FROM ({_tasks(work, identity)})", parameters)
         return {(): TaskCounts(*figures)}
-    if has_more_groups(transaction, selection, by, _BITS):
+    # The summaries usually know the whole period's groups, where those that pass a filter may take a scan.
+    period = Selection(selection.since_us, selection.until_us, zone=selection.zone)
+    few = next((each for each in (period, selection) if not has_more_groups(transaction, each, by, _BITS)), None)
+    if few is None:
         tables = _in_many_groups(work, identity, keys)
     else:
-        groups = f"SELECT DISTINCT {', '.join(columns)} FROM entries WHERE {chosen}"
+        table = "entries" if "task" in by else source(transaction, few, by).table
+        groups = f"SELECT DISTINCT {', '.join(columns)} FROM {table} WHERE {where(few)[0]}"
         tables = _in_few_groups(work, identity, keys, groups)
     rows = transaction.run(
         f"""{tables} SELECT {"NULL, " * len(by)} {TASK_FIGURES}, true FROM overall

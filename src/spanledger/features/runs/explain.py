@@ -138,13 +138,13 @@ def explain_trace(books: Books, query: ExplainQuery) -> Explanation:
             ids = ", ".join(row.record_id for row in decided[:20])
             hint = f"`audit show` has its decisions: {ids}" if ids else "`report --by run` lists them"
             raise NotFoundError(f"no trace {trace_id} is in this ledger. {hint}")
-        first, last = start_times_us(spans_of(own | neighbours))
-        entries = entries_of_traces(transaction, own, (first, last))
+        times_us = start_times_us(spans_of(own | neighbours))
+        entries = entries_of_traces(transaction, own, times_us)
         if not with_records:
             for entry in entries:
                 entry.record_ids = ()
         cards = read_rates(transaction, {entry.rate_id for entry in entries if entry.rate_id})
-        run = Selection(first, last + 1, (Condition("run", (trace_id,)),), REPORTED_KINDS)
+        run = Selection(*times_us, (Condition("run", (trace_id,)),), REPORTED_KINDS)
         by_agent, total, _ = measure_totals(books, transaction, run, ["agent"])
         session = session_of(transaction, entries)
     rates = {rate_id: json.decode(card, type=RateCard) for rate_id, card in cards.items()}

@@ -11,7 +11,7 @@ from spanledger.errors import BadInputError, ConflictError
 from spanledger.features.audit.log_file import damaged
 from spanledger.features.cost_files.costs import LINES, currency_code
 from spanledger.features.statement.closed import closed_views, insert_closed
-from spanledger.features.statement.contents import RowFigures, Statement
+from spanledger.features.statement.contents import Statement
 from spanledger.features.statement.drafting import draft_from
 from spanledger.features.statement.figures import amount_text
 from spanledger.features.statement.issuer import Issuer
@@ -119,10 +119,9 @@ def close_month(books: Books, query: CloseQuery) -> Closed:
 
 def _rename(statement: Statement, names: list[str]) -> None:
     """Give each dimension the name that was asked for, such as `customer` for `label.customer`."""
-    keys = [*names, *RowFigures.__struct_fields__]  # in the order that `row_of` gives
     for rows in (statement.rows, statement.adjustments.rows if statement.adjustments else []):
         for position, row in enumerate(rows):
-            rows[position] = dict(zip(keys, row.values(), strict=True))
+            rows[position] = dict(zip(names, map(row.pop, statement.by), strict=True)) | row
     statement.by = names
 
 

@@ -24,7 +24,7 @@ class Cookies:
         self._sign_ins = TTLCache[str, SignIn](_MOST_SIGN_INS, self._seconds, lambda: time.time())
 
     def find(self, request: HTTPConnection) -> SignIn | None:
-        return self._sign_ins.get(_key_of(request))
+        return self._sign_ins.get(_key_of(request)) if "cookie" in request.headers else None
 
     def start(self, request: HTTPConnection, response: Response, sign_in: SignIn, *, over_tls: bool) -> None:
         self._sign_ins.pop(_key_of(request), None)
