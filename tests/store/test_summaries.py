@@ -57,6 +57,7 @@ VALUES = {
 @pytest.fixture(autouse=True)
 def small_ledgers_are_summarised(monkeypatch):
     monkeypatch.setattr(upkeep, "LEAST_ENTRIES", 1)
+    monkeypatch.setattr(upkeep, "LEAST_AT_FIRST", 1)
     monkeypatch.setattr(summarising, "MOST_ENTRIES", 150)
     monkeypatch.setattr(summarising, "_FEW_VALUES", 4)
 

@@ -12,12 +12,13 @@ from datetime import tzinfo
 
 from spanledger.store import index_blocks
 from spanledger.store.database import Database
-from spanledger.store.summaries import MINUTE_US
+from spanledger.store.summaries import MINUTE_US, segments
 from spanledger.store.summarising import Stretch, entries_due, stretches_due, summarise, summarise_up_to
 
 log = logging.getLogger(__name__)
 
 LEAST_ENTRIES = 50_000  # fewer are scanned in a few milliseconds
+LEAST_AT_FIRST = 500_000  # a smaller ledger is scanned whole in about the time that one day takes to summarise
 QUIET_SECONDS = 3.0  # a trace that changed more recently will probably change again
 _CURRENT_MINUTES = 10  # runs that began so recently may still be open
 _TURN_SECONDS, _STARVED_SECONDS, _RETRY_SECONDS = 1, 10, 60
@@ -94,7 +95,8 @@ class Upkeep:
         current = range(this_minute - _CURRENT_MINUTES, this_minute + 2)
         with self._database.transaction() as transaction:
             batch = self._recent[0][1] - 1 if self._recent else transaction.settled_batch()
-            if entries_due(transaction, current, batch) < LEAST_ENTRIES:
+            least = LEAST_ENTRIES if segments(transaction) else LEAST_AT_FIRST
+            if entries_due(transaction, current, batch) < least:
                 return
             summarise_up_to(transaction, batch)
             due = stretches_due(transaction, self._zone, current)

@@ -4,8 +4,10 @@ A response key is hot when more than 100 traces share it, as when a cache or a m
 returns only some of those traces. A pin names a trace that the look-up must return all the same.
 """
 
+from bisect import bisect
 from collections.abc import Collection, Sequence
 from enum import IntEnum
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -41,7 +43,8 @@ LINK_TYPES = {
 _PROBE_TYPES = LINK_TYPES | {"former_key": "BIGINT"}
 
 MOST_WITH_ONE_KEY = 100
-_SLOT_MS, _NEAR_MS = 10_000, 3_600_000
+_HOUR_MS = 3_600_000
+_start_of = attrgetter("start_ms")
 _BY_TIME, _BY_RESPONSE, _HOT_KEY = range(3)
 
 _OVERLAP = "near.start_ms <= probe.start_ms + probe.length_ms AND probe.start_ms <= near.start_ms + near.length_ms"
@@ -191,7 +194,7 @@ def hours_with_calls(
     transaction: Transaction, service_keys: Collection[int], since_ms: int, until_ms: int
 ) -> list[tuple[int, int]]:
     """Return each service's key with each hour, counted from 1970, in which one of its calls ended."""
-    query = f"""SELECT DISTINCT service_key, (start_ms + length_ms) // 3600000 FROM links
+    query = f"""SELECT DISTINCT service_key, (start_ms + length_ms) // {_HOUR_MS} FROM links
         WHERE service_key IN ({", ".join(map(str, service_keys))})
             AND start_ms < $until AND start_ms + length_ms >= $since"""
     return transaction.run(query, {"since": since_ms, "until": until_ms})
@@ -235,10 +238,14 @@ def _with_responses(transaction: Transaction, links: Sequence[Link]) -> str:
 
 
 def _during(transaction: Transaction, links: Sequence[Link]) -> tuple[str, dict[str, int]]:
-    """Return the stored links of about the same times. Rounding these leaves few to sort."""
-    slots = {(link.start_ms // _SLOT_MS, (link.start_ms + link.length_ms) // _SLOT_MS + 1) for link in links}
-    periods = clustered(((first * _SLOT_MS, last * _SLOT_MS) for first, last in slots), _NEAR_MS)
-    return links_during(transaction, periods)
+    """Return the stored links of these links' times, which are taken an hour at a time."""
+    in_order, hours, first = sorted(links, key=_start_of), [], 0
+    while first < len(in_order):
+        since = in_order[first].start_ms
+        end = bisect(in_order, since + _HOUR_MS, first, key=_start_of)
+        hours.append((since, max([link.start_ms + link.length_ms for link in in_order[first:end]]) + 1))
+        first = end
+    return links_during(transaction, clustered(hours, _HOUR_MS))
 
 
 def _senders(links: Sequence[Link]) -> dict[str, int]:
