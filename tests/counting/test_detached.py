@@ -58,7 +58,7 @@ def test_a_call_whose_parent_arrives_last_is_loose_unless_that_is_an_agent(books
 
 
 @pytest.mark.one_store
-@pytest.mark.parametrize("other", [{"input": 3001}, {"output": 299}], ids=str)
+@pytest.mark.parametrize("other", [{"output": 301}, {"output": 299}], ids=str)
 def test_a_rollup_that_a_gateway_s_calls_do_not_add_up_to_is_not_doubted(books, other):
     send(books, rollup(**other))
     send(books, *two_calls(), chat(input=1, output=1, trace=4, after=60), service="llm-gateway")
@@ -81,6 +81,31 @@ def test_one_loose_call_of_a_rollup_s_own_service_is_enough_if_it_fits(books, ca
     send(books, rollup(**{"gen_ai.conversation.id": "c"}))
     send(books, chat(**{"input": 1000, "output": 100, "trace": 2, "after": 1} | call))
     assert doubts_of(books) == doubts
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize(("counts", "conversation"), [({"input": 2900}, None), ({"output": 350}, "c")], ids=str)
+def test_a_gateway_s_calls_may_have_other_inputs_or_be_only_some_of_a_conversation(books, counts, conversation):
+    named = {"gen_ai.conversation.id": conversation}
+    send(books, rollup(**counts, **named))
+    send(books, *two_calls(values=named), service="llm-gateway")
+    assert doubts_of(books) == DOUBLED
+
+
+@pytest.mark.one_store
+def test_many_small_calls_of_another_model_at_a_gateway_raise_no_doubt(books):
+    send(books, rollup(30_001, 3001))
+    calls = (chat("gpt-4.1", 4000 + 2**n, 400 + 2 * n, trace=2 + n, after=2) for n in range(1, 15))
+    send(books, *calls, service="llm-gateway")
+    assert doubts_of(books) == []
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize(("output", "is_doubted"), [(300, True), (400, False)])
+def test_any_emitter_s_sum_of_claude_code_s_calls_is_doubted(books, output, is_doubted):
+    send(books, rollup(output=output))
+    deliver(books, "logs", logs(*(api_request(input=1500, output=150, after=after) for after in (2, 6))))
+    assert (Doubt.MAYBE_DOUBLED in doubts_of(books)) == is_doubted
 
 
 @pytest.mark.parametrize("order", [1, -1])

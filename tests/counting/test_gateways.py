@@ -174,3 +174,12 @@ def test_a_reply_on_the_request_beneath_a_call_is_that_call(books):
     body = {"gen_ai.operation.name": None, "http.response": '{"usage": {"input_tokens": 9200, "output_tokens": 310}}'}
     send(books, call, span("POST", body, parent=call))
     assert outcome(books) == (1, [])
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize("service", ["back-office", "poller"])
+def test_a_later_poll_of_the_reply_is_not_taken_for_the_gateway_s_client(books, service):
+    send(books, chat())
+    send(books, served(response="resp_1"), **GATEWAY)
+    send(books, chat(response="resp_1", trace=9, after=5 * 86400), service=service)
+    assert outcome(books) == (1, [])

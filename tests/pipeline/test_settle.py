@@ -3,12 +3,14 @@
 import time
 from collections import Counter
 from contextlib import suppress
+from decimal import Decimal
 
 import pytest
 
 from spanledger.dialects import Reader
 from spanledger.dialects.emitters.openai_hosted import SUBAGENT_KEY, TURN_KEY
 from spanledger.errors import UnavailableError
+from spanledger.model.imported import TABLE
 from spanledger.pipeline import settle, settler
 from spanledger.store import journal
 from tests.support import agent, chat, report, request, send, usage
@@ -157,3 +159,13 @@ def test_calls_are_stored_side_by_side_however_they_are_counted(books, monkeypat
     send(books, *runs, *(chat(parent=run) for run in runs))
     with books.reading() as transaction:
         assert transaction.run("SELECT kind FROM entries") == [("call",)] * 3 + [("agent",)] * 3
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("scope", ["app", TABLE])
+def test_a_reply_that_is_polled_after_a_price_change_has_the_rate_of_the_day_it_was_made(books, order, scope):
+    reply = {"model": "o3", "input": 100_000, "output": 10_000, "response": "resp_1"}
+    made, polled = chat(**reply, at="2025-06-08T12:00:00Z"), chat(**reply, trace=2, at="2025-06-12T12:00:00Z")
+    for each, emitter in [(made, scope), (polled, "app")][::order]:
+        send(books, each, scope=emitter)
+    assert (report(books).total.calls, report(books).total.cost_usd) == (1, Decimal("1.4"))

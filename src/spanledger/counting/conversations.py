@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from spanledger.counting.tree import Node, Trace
-from spanledger.counting.twins import Twins, in_order, input_of
+from spanledger.counting.twins import Twins, in_order, input_of, model_of
 from spanledger.model.coding import PROJECT, TEAM, conversation_of
 from spanledger.model.entry import Entry
 from spanledger.protocol.context import Context, inherit
@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _MOST_ANCESTORS = 32
 _COMPACTED_SHARE = 0.9  # a context also shrinks a little when a turn's reasoning is dropped
+_SHARE_IN_OTHER_TOKENS = 0.65  # and another model may count the same text in fewer tokens
 
 
 def complete_from_ancestors(call: Node, trace: Trace) -> None:
@@ -79,7 +80,8 @@ def doubt_compactions(calls: list[Node], twins: Twins) -> None:
             contexts[conversation_of(span), node.invocation if _is_in_subagent(node) else 0].append(node)
     for nodes in contexts.values():
         for before, node in pairwise(sorted(nodes, key=in_order)):
-            has_shrunk = (input_of(node.span) or 0) < (input_of(before.span) or 0) * _COMPACTED_SHARE
+            share = _COMPACTED_SHARE if model_of(node.span) == model_of(before.span) else _SHARE_IN_OTHER_TOKENS
+            has_shrunk = (input_of(node.span) or 0) < (input_of(before.span) or 0) * share
             if has_shrunk and all(twin.span.origin.source != "files" for twin in twins.of(node)):
                 twins.doubt(node, Doubt.CALL_NOT_REPORTED)
 

@@ -45,6 +45,8 @@ from spanledger.model.span import Span
 from spanledger.protocol.context import inherit
 from spanledger.usage.doubts import Doubt
 
+_ROUGHEST_NS = 26 * 3600 * 10**9  # a day with no time, in another zone
+
 
 class Counting(Struct):
     """The entries, not yet priced, and what `explain` needs to say why."""
@@ -277,8 +279,7 @@ def _merged_entry(twins: list[Node]) -> Entry:
     entry = _call_entry(home, report)
     entry.failed = report.failed
     describe_origin(entry, [node.span.origin for node in ordered])
-    timed = (node for node in ordered if node is home or node.span.origin.emitter not in SOURCE_OF_EXPORT)
-    entry.time_us = next(timed).span.start_ns // 1000
+    entry.time_us = next(node for node in ordered if node is home or _dates_call(node.span, home)).span.start_ns // 1000
     if home.span.ends_stream:
         entry.duration_us = home.span.end_ns // 1000 - entry.time_us
     for node in ordered:
@@ -292,6 +293,11 @@ def _merged_entry(twins: list[Node]) -> Entry:
     if entry.doubts and any(node.span.attributed for node in twins):
         entry.doubts &= ~Doubt.NOT_YET_ATTRIBUTED
     return entry
+
+
+def _dates_call(span: Span, home: Node) -> bool:
+    """An imported time may be rough. It counts only if it is too early for that, as when the span is a later poll."""
+    return span.origin.emitter not in SOURCE_OF_EXPORT or span.end_ns + _ROUGHEST_NS < home.span.start_ns
 
 
 def _only_model(calls: Iterable[Node]) -> tuple[str | None, str | None]:

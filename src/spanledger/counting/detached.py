@@ -80,8 +80,12 @@ def service_of(call: Span) -> str | None:
 
 def services_of(rollup: Span) -> set[str | None]:
     """Return the services that may report a roll-up's calls. The Claude Agent SDK has Claude Code make them."""
-    runs_claude_code = "claude_agent_sdk" in rollup.origin.emitter.replace("-", "_")
-    return {service_of(rollup), *[SERVICES["claude-code"]] * runs_claude_code}
+    may_be_claude = "claude" in rollup.model if rollup.model else rollup.provider in (None, "anthropic")
+    return {service_of(rollup), *[SERVICES["claude-code"]] * (may_be_claude or _runs_claude_code(rollup))}
+
+
+def _runs_claude_code(rollup: Span) -> bool:
+    return "claude_agent_sdk" in rollup.origin.emitter.replace("-", "_")
 
 
 def doubt_lone_rollups(traces: Iterable[Trace], nodes: list[Node], rollups: RollUps, twins: Twins) -> None:
@@ -108,7 +112,7 @@ def doubt_lone_rollups(traces: Iterable[Trace], nodes: list[Node], rollups: Roll
         own = [(0, of_service[service]) for service in services_of(node.span)]
         calls, are_all = _calls_during(node.span, [*own, *by_skew.items()])
         if are_all:
-            calls = _possible_parts(node, calls, standings)
+            calls = _possible_parts(node, calls)
         if calls:
             twins.doubt_doubled(node, min(calls, key=lambda call: (twins.is_sealed(call), in_order(call))))
 
@@ -133,13 +137,17 @@ def _calls_during(rollup: Span, pools: list[tuple[int, list[Node]]]) -> tuple[li
     return calls, True
 
 
-def _possible_parts(rollup: Node, calls: list[Node], standings: dict[tuple[str, int], Standing]) -> list[Node]:
-    """One call of the roll-up's own service is enough, if it fits. Others' calls have to add up to the roll-up."""
-    own = [call for call in calls if standings[call.span.trace_id, call.span.span_id] is Standing.LOOSE]
-    if parts := [call for call in own if _may_be_part(call, rollup)]:
-        return parts
+def _possible_parts(rollup: Node, calls: list[Node]) -> list[Node]:
+    """Return the calls that the roll-up may include: any that is probably its own, or else some that add up to it."""
     calls = [call for call in calls if not call.invocation or call.span.origin.coding_tool]
-    return calls if _may_add_up(sorted(_counts(call.span) for call in calls), _counts(rollup.span)) else []
+    fitting = [call for call in calls if _may_be_part(call, rollup)]
+    if own := [call for call in fitting if _is_its_own(call, rollup)]:
+        return own
+    total = _counts(rollup.span)
+    if sum(_counts(call.span)[1] for call in fitting) == total[1]:  # a gateway may count the input otherwise
+        return fitting
+    adds_up = _adds_up(sorted(_counts(call.span) for call in calls), total)
+    return fitting if adds_up is None else calls if adds_up else []
 
 
 def _may_be_part(call: Node, rollup: Node) -> bool:
@@ -151,18 +159,30 @@ def _may_be_part(call: Node, rollup: Node) -> bool:
     return may_be_its_model and _counts(call.span)[1] <= _counts(rollup.span)[1]
 
 
+def _is_its_own(call: Node, rollup: Node) -> bool:
+    """Return whether a call that fits also has the roll-up's conversation or service, or was made by its SDK."""
+    origin = call.span.origin
+    return (
+        bool(call.context.conversation and rollup.context.conversation)
+        or origin.service == rollup.span.origin.service
+        or (origin.coding_tool == "claude-code" and _runs_claude_code(rollup.span))
+    )
+
+
 def _counts(span: Span) -> tuple[int, int]:
     return (span.usage.input_tokens or 0, span.usage.output_tokens or 0) if span.usage else (0, 0)
 
 
-def _may_add_up(counts: list[tuple[int, int]], total: tuple[int, int]) -> bool:
-    """Return whether some of the inputs and outputs add up to the total, or there are too many ways to try."""
+def _adds_up(counts: list[tuple[int, int]], total: tuple[int, int]) -> bool | None:
+    """Return whether some of the inputs and outputs add up to the total, or None if there are too many ways to try."""
     fitting = [(input, output) for input, output in counts if input <= total[0] and output <= total[1]]
     if sum(input for input, _ in fitting) < total[0] or sum(output for _, output in fitting) < total[1]:
         return False
     left = {total}
     for input, output in reversed(fitting):
         left |= {(ins - input, outs - output) for ins, outs in left if ins >= input and outs >= output}
-        if (0, 0) in left or len(left) > _MOST_SUMS:
+        if (0, 0) in left:
             return True
+        if len(left) > _MOST_SUMS:
+            return None
     return False

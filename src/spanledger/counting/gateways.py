@@ -174,7 +174,13 @@ def _is_a_note(client: Span) -> bool:
 
 def _has_client(gateway: Node, twins: Twins) -> bool:
     service = gateway.span.origin.service
-    return any(not twin.span.at_gateway and twin.span.origin.service != service for twin in twins.of(gateway))
+    return any(not twin.at_gateway and twin.origin.service != service for twin in _of_its_time(gateway, twins))
+
+
+def _of_its_time(node: Node, twins: Twins) -> Iterator[Span]:
+    """Yield the span and its twins, without those that only fetched the reply again later."""
+    first_ns, last_ns = node.span.start_ns - WORST_SKEW_NS, node.span.end_ns + WORST_SKEW_NS
+    return (twin.span for twin in twins.of(node) if twin.span.start_ns <= last_ns and first_ns <= twin.span.end_ns)
 
 
 def _went_through(node: Node, emitter: str, twins: Twins) -> bool:
@@ -186,8 +192,8 @@ def _can_join(outer: Node, inner: Node, twins: Twins) -> bool:
     """Return whether no service reports both calls, and the inner one is not a gateway's that has found its client."""
     if twins.first(outer) is twins.first(inner) or (inner.span.at_gateway and _has_client(inner, twins)):
         return False
-    services = {twin.span.origin.service for twin in twins.of(outer)}
-    return services.isdisjoint(twin.span.origin.service for twin in twins.of(inner))
+    services = {twin.origin.service for twin in _of_its_time(outer, twins)}
+    return services.isdisjoint(twin.origin.service for twin in _of_its_time(inner, twins))
 
 
 def _is_served_by(client: Span, gateway: Span) -> bool:

@@ -10,6 +10,7 @@ from spanledger.counting.pricing import price_entries
 from spanledger.model.entry import CALL_KINDS, Entry
 from spanledger.prices import PriceBook, RateCard
 from spanledger.store.database import Transaction
+from spanledger.store.query import RATE_SLOT_US
 from spanledger.store.ranges import Range
 from spanledger.store.rates import BookedRate, booked_in_traces, read_rates
 
@@ -76,14 +77,18 @@ class StoredRates:
 
 
 def _has_same_rate(entry: Entry, booked: BookedRate, book: PriceBook) -> bool:
-    """Return False if a late span shows that another rate applies, by naming the model, seller, tier or region."""
+    """Return False if a late span shows that another rate applies, by its model, seller, tier, region or time."""
     if entry.kind == "tool":
         return entry.tool == booked.tool
     if entry.kind not in CALL_KINDS or entry.kind == "gateway_hit":  # a hit costs nothing, so it stores no rate
         return False
     if (entry.tier, entry.region, entry.router) != (booked.tier, booked.region, booked.router):
         return False
-    if entry.model == booked.model and entry.provider in (None, booked.provider):
+    has_same_model = entry.model == booked.model and entry.provider in (None, booked.provider)
+    if has_same_model and 0 <= entry.time_us - booked.slot_us < RATE_SLOT_US:
         return True
-    now, before = (book.card(each.provider, each.model, entry.time_us * 1000, each.tier) for each in (entry, booked))
-    return now is not None and now == before
+    now = book.card(
+        booked.provider if has_same_model else entry.provider, entry.model, entry.time_us * 1000, entry.tier
+    )
+    before = book.card(booked.provider, booked.model, booked.slot_us * 1000, booked.tier)
+    return now == before and (has_same_model or now is not None)

@@ -51,6 +51,7 @@ class BookedRate(NamedTuple):
     router: str | None
     tool: str | None
     rate_id: str | None  # None where there was no rate
+    slot_us: int  # the start of its quarter hour, within which no rate changes
 
 
 def booked_in_traces(
@@ -62,8 +63,8 @@ def booked_in_traces(
     """
     if not traces:
         return {}
-    query = f"""SELECT {TRACE_HEX}, span_id, {", ".join(BookedRate._fields)} FROM entries
-        WHERE {IN_PERIOD} AND trace_id IN {TRACE_LIST}
+    query = f"""SELECT {TRACE_HEX}, span_id, {", ".join(BookedRate._fields[:-1])}, time_us - time_us % {RATE_SLOT_US}
+        FROM entries WHERE {IN_PERIOD} AND trace_id IN {TRACE_LIST}
         AND (kind = 'tool' OR input_tokens IS NOT NULL OR output_tokens IS NOT NULL)
         AND (stated_as IS NULL OR rate_id IS NOT NULL)"""
     ids = ",".join(traces)
