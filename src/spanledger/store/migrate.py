@@ -21,7 +21,8 @@ def check_format(folder: Path) -> int:
         raise BadInputError(f"{marker} should hold the folder's format version, not {found[:40]!r}")
     if int(found) > FORMAT_VERSION:
         raise BadInputError(
-            f"{folder} has format {found}, and this release reads formats up to {FORMAT_VERSION}: upgrade spanledger"
+            f"{folder} has format {found}, by its file {marker.name}, and this release reads formats up to "
+            f"{FORMAT_VERSION}: upgrade spanledger"
         )
     return int(found)
 
