@@ -1,6 +1,7 @@
 """Numbered requests whose share of the books is known, and a sender that remembers which were acknowledged."""
 
 import json
+import re
 import threading
 import time
 from contextlib import contextmanager
@@ -19,6 +20,16 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def wait_for_settling(server):
+    """Many short lives leave more spans than a report's request would wait for. Only a standstill is a failure."""
+
+    def unsettled():
+        return float(re.search(rb"^spanledger\w*_unsettled_spans (\S+)", server.get("/metrics").data, re.M)[1])
+
+    while left := unsettled():
+        wait_until(lambda left=left: unsettled() != left, 120)
 
 
 def spans_request(number):
@@ -114,6 +125,7 @@ class Traffic:
         run("audit", "verify")
 
     def _check_stored(self, server):
+        wait_for_settling(server)
         rows = server.get("/api/report?by=label.request").json()["rows"]
         calls = {int(row["label.request"]): row["calls"] for row in rows if row["calls"]}
         assert self.spans <= calls.keys() <= self.tried
