@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from spanledger.counting.gateways import outcome_of, uncached_outcome_of
 from spanledger.counting.tree import Node
-from spanledger.counting.twins import Twins, in_order, model_of
+from spanledger.counting.twins import Twins, in_order, name_two_models
 from spanledger.model.span import Span
 from spanledger.usage.doubts import Doubt
 
@@ -53,7 +53,7 @@ def match_batches(results: list[Node], calls: list[Node], twins: Twins) -> Batch
         (report, each)
         for report in reports.values()
         for each in _near(report, alike[outcome_of(report.span)])
-        if _have_one_model(report, each)
+        if not name_two_models(report.span, each.span)
     )
     found, paired = Batches(), set[Node]()
 
@@ -76,14 +76,10 @@ def match_batches(results: list[Node], calls: list[Node], twins: Twins) -> Batch
         if report in paired or has_expired_as(ITEMISED, report):
             continue
         equal = alike[outcome_of(report.span)]  # its model may be an alias
-        if near := [each for each in _near(report, left) if _have_one_model(report, each) or each in equal]:
+        if near := [n for n in _near(report, left) if not name_two_models(report.span, n.span) or n in equal]:
             twins.doubt(report, Doubt.BATCH_MAYBE_DOUBLED)
             found.doubled += near[:1] if has_expired_as("batch", report) and near[0] not in found.doubled else []
     return found
-
-
-def _have_one_model(report: Node, results: Node) -> bool:
-    return len({model_of(report.span), model_of(results.span)} - {None}) < 2
 
 
 def _apart_ns(report: Node, results: Node) -> int:

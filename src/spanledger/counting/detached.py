@@ -12,7 +12,7 @@ from spanledger.counting.exports import slack_of_export
 from spanledger.counting.gateways import may_be_gateway
 from spanledger.counting.rollups import LOCAL_WORK, RollUps
 from spanledger.counting.tree import Node, Trace
-from spanledger.counting.twins import Twins, in_order, model_of
+from spanledger.counting.twins import Twins, in_order, name_two_models
 from spanledger.model.coding import SERVICES
 from spanledger.model.imported import SOURCE_OF_EXPORT
 from spanledger.model.span import CLOCK_SKEW_MS, MOST_LOOSE_TRACES, Span, Standing
@@ -154,8 +154,7 @@ def _may_be_part(call: Node, rollup: Node) -> bool:
     """Inputs are not compared, since a roll-up may leave the cache out."""
     if call.context.conversation and rollup.context.conversation:
         return call.context.conversation == rollup.context.conversation
-    models = model_of(call.span), model_of(rollup.span)
-    may_be_its_model = None in models or models[0] == models[1] or call.span.origin.coding_tool is not None
+    may_be_its_model = not name_two_models(call.span, rollup.span) or call.span.origin.coding_tool is not None
     return may_be_its_model and _counts(call.span)[1] <= _counts(rollup.span)[1]
 
 

@@ -21,7 +21,7 @@ from spanledger.counting.twins import (
     ended_alike,
     in_order,
     input_of,
-    model_of,
+    name_two_models,
     outputs_differ,
 )
 from spanledger.counting.union_find import UnionFind
@@ -78,7 +78,7 @@ def _by_counts(one: Span, other: Span) -> Distance | None:
     agree = ended_alike(one, other) and (not differ or (one.doubts | other.doubts) & Doubt.COUNT_LEFT_OUT)
     if not (agree or _is_cut_reply(one, other)) or _name_two_replies(one, other):
         return None
-    if _name_two_models(one, other) and (is_elsewhere or _gap(one, other) > CLOCK_SKEW_NS):
+    if name_two_models(one, other) and (is_elsewhere or _gap(one, other) > CLOCK_SKEW_NS):
         return None
     if is_elsewhere and None in (one.model, other.model) and one.origin.coding_tool != "codex":
         return None  # their links would not match
@@ -95,10 +95,10 @@ def _by_time(one: Span, other: Span) -> Distance | None:
     """Pair a report that has no counts, such as that of a failure."""
     if (input_of(one) and input_of(other)) or _name_two_replies(one, other):
         return None
-    is_blind = _name_two_models(one, other) or not one.origin.coding_tool
+    is_blind = name_two_models(one, other) or not one.origin.coding_tool
     if _gap(one, other) > (_SAME_MOMENT_NS if is_blind else _LONGEST_BLIND_DELAY_NS):
         return None
-    return _name_two_models(one, other), _apart(one, other)
+    return name_two_models(one, other), _apart(one, other)
 
 
 def _by_tool_time(one: Span, other: Span) -> Distance | None:
@@ -116,10 +116,6 @@ def _gap(one: Span, other: Span) -> int:
 
 def _name_two_replies(one: Span, other: Span) -> bool:
     return len({one.response_id, other.response_id} - {None}) > 1
-
-
-def _name_two_models(one: Span, other: Span) -> bool:
-    return len({model_of(one), model_of(other)} - {None}) > 1
 
 
 def _pair(
@@ -195,7 +191,7 @@ def _take_out_failed_attempts(calls: list[Node]) -> None:
     for conversation, attempts in broken.items():
         inside: dict[Node, list[Usage]] = defaultdict(list)
         for outer, inner in containing(sorted(spans[conversation], key=in_order), sorted(attempts, key=in_order)):
-            if inner.span.usage and not _name_two_models(outer.span, inner.span):
+            if inner.span.usage and not name_two_models(outer.span, inner.span):
                 inside[outer].append(inner.span.usage)
         for node, usages in inside.items():
             # A subagent's failure may fall in the same time, so the sum has to come out exactly.

@@ -92,6 +92,10 @@ def model_of(span: Span) -> str | None:
     return None if span.model is None else bare_model(span.model)
 
 
+def name_two_models(one: Span, other: Span) -> bool:
+    return len({model_of(one), model_of(other)} - {None}) > 1
+
+
 def awaits_stream_log(span: Span) -> bool:
     return span.usage is None and not span.failed and not span.ends_stream
 

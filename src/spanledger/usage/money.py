@@ -27,8 +27,7 @@ def bounded(amount: Decimal, limit: int) -> Decimal:
 
 def plain(amount: Decimal) -> str:
     """Write every digit, with no exponent and no trailing zeros."""
-    if "E" in (text := str(amount)):  # `str` is three times as fast
-        text = format(amount, "f")
+    text = format(amount, "f")
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
